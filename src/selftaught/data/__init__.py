@@ -1,0 +1,1 @@
+"""Readers, writers, tokenizers, splitting and packing."""

@@ -1,0 +1,187 @@
+"""Which column holds the text and which the label. A role is inferred only where one reading is plausible."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from itertools import islice
+
+from selftaught.data.table import Table, cell_text, listed, name_key
+from selftaught.errors import UserError
+
+_SAMPLE_ROWS = 2000
+_SCANNED_ROWS = 200_000
+
+_TEXT_NAME = re.compile(
+    r"(text|sentence|document|review|comment|content|body|message|tweet|utterance|query|question|feedback)s?"
+    r"|텍스트|문장|문서|리뷰|후기|댓글|내용|본문|질문|문의|발화"
+)
+_LABEL_NAME = re.compile(
+    r"(label|target|intent|sentiment|topic|tag|emotion)s?|class|category|polarity|y"
+    r"|라벨|레이블|분류|범주|카테고리|감정|감성|의도|정답|주제"
+)
+_ID_NAME = re.compile(r"(.*[ _#-])?(id|idx|index|uuid|url|번호|순번|아이디)|no\.?|#|_key|unnamed: \d+")
+_NUMBER = re.compile(r"[-+−]?[.,]?\d[\d.,]*(e[-+]?\d+)?%?", re.IGNORECASE)
+# Numbers, dates, addresses and codes such as "A-1042".
+_NOT_WORDS = re.compile(r"[\W\d_TZ]*([AP]M)?|\w+://\S+|\S+@\S+|[!-~]*\d[!-~]*")
+
+
+def find_column(table: Table, name: str) -> str:
+    """The column of this name, ignoring case and surrounding spaces unless one matches exactly."""
+    if (column := _match(table, name)) is None:
+        raise UserError(f"{table.name} has no column {name!r}. Its columns are {listed(table.columns)}.")
+    return column
+
+
+def text_columns(
+    table: Table,
+    text: str | Sequence[str] | None = None,
+    *,
+    ignore: Sequence[str] = (),
+    prefer: Sequence[str] = (),
+) -> list[str]:
+    """The columns named, else those in `prefer` if all are present, else the one column of free text."""
+    if text:
+        return [find_column(table, name) for name in ([text] if isinstance(text, str) else text)]
+    columns = _without(table, ignore)
+    preferred = [column for name in prefer if (column := _match(table, name)) in columns and column]
+    if prefer and len(preferred) == len(prefer):
+        return preferred
+    if len(columns) == 1:
+        return columns
+    sample = _sample(table, columns)
+    named = [column for column in columns if _TEXT_NAME.fullmatch(name_key(column))]
+    worded = [
+        column
+        for column, cells in sample.items()
+        if _are_words(cells) and not (_is_id(column) or _LABEL_NAME.fullmatch(name_key(column)))
+    ]
+    varied = [c for c in worded if c in named or len(set(sample[c])) > min(len(sample[c]) / 2, 200)]
+    found = varied or worded or named
+    # Names, places and titles of a word or two do not compete with sentences.
+    size = {column: _mean_size(sample[column]) for column in found}
+    longest = max(size.values(), default=0)
+    found = [column for column in found if column in named or size[column] >= min(longest / 2, 30)]
+    if len(called_text := [column for column in found if column in named]) == 1:
+        found = [
+            column for column in found if column in called_text or size[column] > size[called_text[0]] / 2
+        ]
+    if len(found) == 1:
+        return found
+    if found:
+        raise UserError(f"{table.name}: the text could be in {listed(found)}. Name its column with --text.")
+    raise UserError(f"{table.name}: none of {listed(table.columns)} looks like text. Name one with --text.")
+
+
+def label_column(
+    table: Table,
+    label: str | None = None,
+    *,
+    text: Sequence[str] = (),
+    ignore: Sequence[str] = (),
+    prefer: str | None = None,
+) -> str:
+    """The column named, else `prefer` if it is present, else the one column of labels."""
+    if label is not None:
+        column = find_column(table, label)
+        if column in [_match(table, name) for name in text]:
+            raise UserError(
+                f"{table.name}: {column!r} cannot be both text and label. Check --text and --label."
+            )
+        return column
+    columns = _without(table, [*text, *ignore])
+    if prefer is not None and (preferred := _match(table, prefer)) in columns and preferred:
+        return preferred
+    if table.plain or not columns:
+        raise UserError(
+            f"{table.name} has no column of labels. Give a table with a text and a label per row."
+        )
+    sample = _sample(table, columns)
+    filled = [column for column in columns if sample[column] or not len(table)]
+    distinct = {column: len(set(map(label_key, sample[column]))) for column in filled}
+    named = [column for column in filled if _LABEL_NAME.fullmatch(name_key(column))]
+    others = [column for column in filled if not _is_id(column)]
+    repeating = [column for column in others if 1 < distinct[column] <= 0.8 * len(sample[column])]
+    # In a handful of rows no label need repeat.
+    short = [column for column in others if len(table) <= 20 and _mean_size(sample[column]) <= 40]
+    found = named or repeating or (short if len(others) == 1 else [])
+    if len(found) == 1:
+        return found[0]
+    if found:
+        raise UserError(
+            f"{table.name}: the labels could be in {listed(found)}. Name their column with --label."
+        )
+    raise UserError(f"{table.name}: found no labels in {listed(columns)}. Name their column with --label.")
+
+
+def merge_labels(labels: Sequence[str]) -> list[str]:
+    """The labels, with those that differ only in case, spacing or Unicode form in their commonest spelling."""
+    spellings: Counter[str] = Counter()
+    counts = Counter(labels)
+    for label, count in counts.items():
+        spellings[unicodedata.normalize("NFC", label).strip()] += count
+    commonest: dict[str, str] = {}
+    for spelling, _ in spellings.most_common():
+        commonest.setdefault(label_key(spelling), spelling)
+    merged = {label: commonest[label_key(label)] for label in counts}
+    return [merged[label] for label in labels]
+
+
+def label_key(label: str) -> str:
+    """The form in which labels are compared. "1.0" is "1", since pandas saves it so in a column with gaps."""
+    key = unicodedata.normalize("NFC", label).strip().casefold()
+    return key[:-2] if re.fullmatch(r"-?\d+\.0", key) else key
+
+
+def is_number(cell: str) -> bool:
+    return _NUMBER.fullmatch(cell) is not None
+
+
+def is_usual_name(cell: str) -> bool:
+    """Whether a cell is a common name for a column of texts, labels or row numbers."""
+    key = name_key(cell)
+    return key in ("id", "번호") or (
+        key != "y" and bool(_TEXT_NAME.fullmatch(key) or _LABEL_NAME.fullmatch(key))
+    )
+
+
+def _match(table: Table, name: str) -> str | None:
+    if name in table.columns:
+        return name
+    matches = [column for column in table.columns if name_key(column) == name_key(name)]
+    return matches[0] if len(matches) == 1 else None
+
+
+def _without(table: Table, names: Sequence[str]) -> list[str]:
+    dropped = {find_column(table, name) for name in names}
+    return [column for column in table.columns if column not in dropped]
+
+
+def _sample(table: Table, columns: list[str]) -> dict[str, list[str]]:
+    """The filled cells of evenly spaced rows, since files are often sorted by label."""
+    scanned = min(len(table), _SCANNED_ROWS)
+    rows = list(islice(table.rows(), 0, scanned, scanned // _SAMPLE_ROWS + 1))
+    places = {column: place for place, column in enumerate(table.columns)}
+    return {
+        column: [
+            text
+            for row in rows
+            if not isinstance(cell := row[places[column]], list | dict) and (text := cell_text(cell).strip())
+        ]
+        for column in columns
+    }
+
+
+def _is_id(column: str) -> bool:
+    return _ID_NAME.fullmatch(name_key(column)) is not None
+
+
+def _are_words(cells: list[str]) -> bool:
+    return sum(not _NOT_WORDS.fullmatch(cell[:80]) for cell in cells) > len(cells) / 2
+
+
+def _mean_size(cells: list[str]) -> float:
+    # Bytes, because a Korean or Chinese character says as much as two or three Latin ones.
+    return sum(len(cell.encode(errors="replace")) for cell in cells) / max(len(cells), 1)

@@ -1,0 +1,104 @@
+"""JSON and JSON Lines."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from selftaught.data.memory import memory_table, records_table
+from selftaught.data.source import Source
+from selftaught.data.table import ReadOptions, Table, listed
+from selftaught.errors import UserError
+
+MAX_DOCUMENT = 2**28  # characters; a JSON document is held in memory, JSON Lines are not
+MAX_NESTING = 100
+
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
+
+
+def read_json_lines(source: Source, options: ReadOptions) -> Table:
+    def records() -> Iterator[Any]:
+        for number, line in islice(enumerate(source.lines(), 1), options.skip, None):
+            if line.strip():
+                yield _parse(source.name, line, number)
+
+    if "".join(islice(source.lines(), 1)).strip() == "[":  # an array under the other extension
+        return read_json(source, options)
+    table = records_table(source.name, records)
+    if len(table) == 1 and isinstance(only := next(records()), list) and isinstance(only[0], dict):
+        return memory_table(only, source.name)
+    return table
+
+
+def read_json(source: Source, options: ReadOptions) -> Table:
+    # Many tools give JSON Lines the extension .json.
+    head = list(islice(filter(None, source.lines(longest=MAX_DOCUMENT)), 2))
+    if len(head) == 2 and all(line.startswith("{") and line.rstrip().endswith("}") for line in head):
+        return read_json_lines(source, options)
+    blocks, size = [], 0
+    for block in source.blocks(longest=MAX_DOCUMENT):
+        blocks.append(block)
+        if (size := size + len(block)) > MAX_DOCUMENT:
+            raise UserError(f"{source.name} is over the limit of 256 MB for JSON. Save it as JSON Lines.")
+    document = _parse(source.name, "".join(blocks), 1)
+    if not isinstance(document, dict):
+        return memory_table(document if isinstance(document, list) else [document], source.name)
+    values = list(document.values())
+    wrapped = [key for key, value in document.items() if isinstance(value, list) and value]
+    wrapped = [key for key in wrapped if isinstance(document[key][0], dict)]
+    if len(wrapped) > 1:
+        raise UserError(f"{source.name} holds several tables, {listed(wrapped)}. Save one in its own file.")
+    if wrapped:
+        table = memory_table(document[wrapped[0]], source.name)
+        table.notes.append(f"read the rows under {wrapped[0]!r}")
+        return table
+    if isinstance(document.get("columns"), list) and isinstance(
+        document.get("data"), list
+    ):  # pandas' "split"
+        return memory_table([dict(zip(document["columns"], row)) for row in document["data"]], source.name)  # noqa: B905
+    if all(isinstance(value, list) for value in values):
+        return memory_table(document, source.name)
+    if all(isinstance(value, dict) for value in values):
+        if all(value.keys() == values[0].keys() for value in values) and all(map(str.isdigit, values[0])):
+            rows = [{key: document[key][index] for key in document} for index in values[0]]  # pandas' default
+        else:
+            rows = [{"_key": key} | value for key, value in document.items()]
+        return memory_table(rows, source.name)
+    return memory_table([document], source.name)
+
+
+def _parse(name: str, text: str, first_line: int) -> Any:
+    try:
+        value = json.loads(text)
+        if text.count("[") + text.count("{") > MAX_NESTING:
+            _check_nesting(value)
+        if _SURROGATE.search(text):  # JSON can spell half a character, which no tokenizer or file takes
+            json.dumps(value, ensure_ascii=False).encode()
+    except json.JSONDecodeError as error:
+        raise UserError(
+            f"{name}, line {first_line + error.lineno - 1:,}, column {error.colno:,}: not valid JSON "
+            f"({error.msg}). Mend it, or give the file's --format."
+        ) from None
+    except RecursionError:
+        raise UserError(
+            f"{name}, line {first_line:,}: nested deeper than the limit of {MAX_NESTING}. Flatten it."
+        ) from None
+    except UnicodeEncodeError as error:
+        half = ascii(error.object[error.start])
+        raise UserError(f"{name}, from line {first_line:,}: {half} is half a character. Remove it.") from None
+    except ValueError:
+        raise UserError(
+            f"{name}, from line {first_line:,}: a number is too long. Put it in quotes."
+        ) from None
+    return value
+
+
+def _check_nesting(value: Any, depth: int = 1) -> None:
+    if isinstance(value, dict | list):
+        if depth > MAX_NESTING:
+            raise RecursionError
+        for item in value.values() if isinstance(value, dict) else value:
+            _check_nesting(item, depth + 1)

@@ -1,0 +1,154 @@
+"""The one way in: paths, standard input and Python objects become a `Table`."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from selftaught.data.delimited import read_delimited
+from selftaught.data.jsonfiles import read_json, read_json_lines
+from selftaught.data.memory import memory_table
+from selftaught.data.source import Source
+from selftaught.data.table import ReadOptions, Row, Table, counted, listed, name_key
+from selftaught.errors import UserError
+
+FORMATS = ("txt", "csv", "tsv", "jsonl", "json", "parquet", "xlsx")
+_ALIASES = {"text": "txt", "md": "txt", "tab": "tsv", "ndjson": "jsonl", "xlsm": "xlsx"}
+
+
+def read(data: Any, options: ReadOptions | None = None) -> Table:
+    """Open and check `data`. A string is a path ("-" is standard input); strings in a list are texts."""
+    if isinstance(data, Table):
+        return data
+    if isinstance(data, str | os.PathLike):
+        data = [Path(data)]
+    if not (isinstance(data, list | tuple) and data and isinstance(data[0], os.PathLike)):
+        return memory_table(data)
+    options = options or ReadOptions()
+    if options.format is not None and _format_named(options.format) is None:
+        raise UserError(f"--format {options.format} is unknown. Give one of {', '.join(FORMATS)}.")
+    if (options.skip or 0) < 0:
+        raise UserError("--skip takes the number of lines above the header, 0 or more.")
+    paths, files, passed_over = [Path(path).expanduser() for path in data], [], []
+    for path in paths:
+        if os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises when a text is mistaken for a path
+            wanted, others = _folder_files(path, options)
+            files += wanted
+            passed_over += others
+        else:
+            files.append(path)
+    parts = [_read_file(file, options) for file in files]
+    table = parts[0] if len(parts) == 1 else _join(", ".join(map(str, paths[:3])), parts)
+    if passed_over:
+        table.notes.append(f"did not read {listed([file.name for file in passed_over], 3)}")
+    return table
+
+
+def _read_file(path: Path, options: ReadOptions) -> Table:
+    kind = _format_named(options.format) if options.format else _format_of(path)
+    if str(path) == "-":
+        source, paths = Source.copy_of("standard input", sys.stdin.buffer, options.encoding), []
+    elif not os.path.exists(path):  # noqa: PTH110 - as above
+        hint = "Check the path." if path.suffix[1:].isalnum() else "Check the path; texts go in a list."
+        raise UserError(f"There is no file or folder {str(path)[:200]!r}. {hint}")
+    elif path.is_fifo():
+        with path.open("rb") as pipe:
+            source, paths = Source.copy_of(str(path), pipe, options.encoding), []
+    else:
+        source, paths = Source(str(path), path.absolute(), options.encoding), [path]
+    if kind is None and paths:
+        raise UserError(f"{path}: cannot tell the format from the name. Give --format {'|'.join(FORMATS)}.")
+
+    if kind == "parquet":
+        from selftaught.data.parquet import read_parquet
+
+        return replace(read_parquet(source), paths=paths)
+    if kind == "xlsx":
+        from selftaught.data.excel import read_excel
+
+        return replace(read_excel(source, options), paths=paths)
+    if kind in ("json", "jsonl"):
+        table = (read_json if kind == "json" else read_json_lines)(source, options)
+    elif kind in ("csv", "tsv") or options.delimiter:
+        table = read_delimited(source, options, "\t" if kind == "tsv" else ",")
+    else:
+        table = _read_lines(source, options)
+    return replace(table, paths=paths, encoding=source.encoding)
+
+
+def _read_lines(source: Source, options: ReadOptions) -> Table:
+    def rows() -> Iterator[Row]:
+        return zip(islice(source.lines(), options.skip, None))
+
+    length = sum(block.count("\n", 0, -1) + 1 for block in source.blocks())
+    table = Table(source.name, ["text"], rows, max(length - (options.skip or 0), 0), plain=True)
+    tabs = [line.count("\t") for (line,) in islice(rows(), 20) if line]
+    if len(tabs) > 1 and min(tabs) == max(tabs) > 0 and not options.format:
+        table.notes.append("every line has tabs (--format tsv reads them as columns)")
+    return table
+
+
+def _format_named(name: str) -> str | None:
+    name = name.lower().removesuffix(".gz").lstrip(".")
+    return name if name in FORMATS else _ALIASES.get(name)
+
+
+def _format_of(path: Path) -> str | None:
+    return _format_named(Path(path.name.lower().removesuffix(".gz")).suffix)
+
+
+def _folder_files(folder: Path, options: ReadOptions) -> tuple[list[Path], list[Path]]:
+    """The files to read, with "part2" before "part10", and those passed over."""
+    files = [
+        file
+        for file in folder.rglob("*")
+        if file.is_file()
+        and not any(p.startswith((".", "~$", "__MACOSX")) for p in file.relative_to(folder).parts)
+    ]
+    files.sort(key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(file)))
+    wanted = [file for file in files if _format_of(file)]
+    if options.format:
+        wanted = [file for file in files if _format_of(file) == _format_named(options.format)] or files
+    if not wanted:
+        raise UserError(f"{folder} holds no {', '.join(FORMATS)} file. For other names, give --format.")
+    return wanted, sorted(set(files) - set(wanted))
+
+
+def _join(name: str, parts: list[Table]) -> Table:
+    first = next((part for part in parts if len(part)), parts[0])
+    parts = [_aligned(part, first) for part in parts]
+    notes = [f"{part.name}: {note}" for part in parts for note in part.notes]
+    if len(notes) > 5:
+        notes[5:] = [f"and {counted(len(notes) - 5, 'more note')}"]
+    return Table(
+        f"{name} ({len(parts):,} files)",
+        first.columns,
+        lambda: chain.from_iterable(part.rows() for part in parts),
+        sum(map(len, parts)),
+        paths=[path for part in parts for path in part.paths],
+        plain=all(part.plain for part in parts),
+        encoding=" and ".join(sorted({part.encoding for part in parts if part.encoding})) or None,
+        notes=notes,
+        types=first.types if all(part.types == first.types for part in parts) else {},
+        joined=parts,
+    )
+
+
+def _aligned(part: Table, first: Table) -> Table:
+    """`part` with its columns named and ordered like those of `first`."""
+    if part.columns == first.columns or not len(part):
+        return replace(part, columns=first.columns)
+    keys = [name_key(column) for column in part.columns]
+    if len(set(keys)) < len(keys) or sorted(keys) != sorted(map(name_key, first.columns)):
+        raise UserError(
+            f"{part.name} has the columns {listed(part.columns)}, but {first.name} has "
+            f"{listed(first.columns)}. Name only files with the same columns, or pick one kind with --format."
+        )
+    order = [keys.index(name_key(column)) for column in first.columns]
+    return replace(part, columns=first.columns, rows=lambda: ([row[i] for i in order] for row in part.rows()))

@@ -1,0 +1,128 @@
+"""An input file as bytes or as text, within the limits on size."""
+
+from __future__ import annotations
+
+import codecs
+import gzip
+import io
+import shutil
+import tempfile
+import weakref
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from itertools import chain
+from pathlib import Path
+from typing import IO, Any
+
+from selftaught.errors import UserError
+
+MAX_LINE = 16_000_000  # characters in a line or a cell
+MAX_EXPANSION = 200  # text compresses 3 to 20 times
+ALWAYS_EXPANDED = 2**28  # bytes up to which any ratio is accepted
+
+_BLOCK = 2**20
+_DETECTION_WINDOW = 2**24
+# Left to choose among every encoding it knows, chardet takes short files for rare ones.
+_ENCODINGS = (
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"),
+    *("cp949", "cp1252", "cp1250", "cp1251", "cp932", "gb18030"),
+)
+
+
+class Source:
+    """A file that can be read repeatedly. `name` is what messages call it."""
+
+    def __init__(self, name: str, path: Path, encoding: str | None = None) -> None:
+        self.name, self.path, self._encoding = name, path, encoding
+
+    @classmethod
+    def copy_of(cls, name: str, stream: IO[bytes], encoding: str | None = None) -> Source:
+        """Keep a stream that can be read only once in a scratch file, which lives as long as the source."""
+        with tempfile.NamedTemporaryFile(prefix="selftaught-", delete=False) as scratch:
+            source = cls(name, Path(scratch.name), encoding)
+            weakref.finalize(source, source.path.unlink, missing_ok=True)
+            shutil.copyfileobj(stream, scratch)
+        return source
+
+    @cached_property
+    def encoding(self) -> str:
+        encoding = self._encoding
+        if encoding is None:
+            import chardet
+
+            with self._open() as file:
+                head = file.read(_DETECTION_WINDOW)
+            encoding = chardet.detect(
+                head, max_bytes=_DETECTION_WINDOW, include_encodings=_ENCODINGS, prefer_superset=False
+            )["encoding"]
+        if encoding is None:
+            raise UserError(f"{self.name} does not look like text. If it is, give its --encoding.")
+        try:
+            "".encode(encoding)
+        except LookupError:
+            raise UserError(f"--encoding {encoding} is unknown. Try utf-8, cp949 or cp1252.") from None
+        encoding = codecs.lookup(encoding).name
+        return "utf-8" if encoding == "ascii" else encoding  # accents may start after the window
+
+    def blocks(self, longest: int = MAX_LINE) -> Iterator[str]:
+        """The text in pieces that end where a line ends, with every line end as "\\n"."""
+        with self._open() as file, io.TextIOWrapper(file, self.encoding) as text:
+            line = 1
+            try:
+                while block := text.read(_BLOCK):
+                    block += text.readline(longest)
+                    if len(block) - block.rfind("\n", 0, -1) > longest:
+                        line += block.count("\n", 0, -1)
+                        raise UserError(
+                            f"{self.name}, line {line:,}: longer than the limit of {longest:,} characters. "
+                            "Break it into lines."
+                        )
+                    self._check_expansion(file.tell())
+                    yield block.removeprefix("\ufeff") if line == 1 else block
+                    line += block.count("\n")
+            except UnicodeError:
+                raise UserError(
+                    f"{self.name}, line {self._undecodable_line():,}: not valid {self.encoding}. "
+                    "Give the file's --encoding, or save it as UTF-8."
+                ) from None
+
+    def lines(self, longest: int = MAX_LINE) -> Iterator[str]:
+        """Lines without their ends. Unlike `str.splitlines`, a form feed or U+2028 does not end one."""
+        return chain.from_iterable(block.removesuffix("\n").split("\n") for block in self.blocks(longest))
+
+    def unpacked(self) -> Source:
+        """The same bytes uncompressed, for libraries that seek."""
+        with self._open() as file:
+            if not isinstance(file, gzip.GzipFile):
+                return self
+            while file.read(_BLOCK):
+                self._check_expansion(file.tell())
+            file.seek(0)
+            return Source.copy_of(self.name, file)  # type: ignore[arg-type]
+
+    @contextmanager
+    def _open(self) -> Iterator[Any]:
+        try:
+            with self.path.open("rb") as file:
+                yield gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
+        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+            raise UserError(f"{self.name} is damaged or cut short ({error}). Copy it again.") from None
+        except OSError as error:
+            raise UserError(f"Cannot read {self.name}: {error.strerror}.") from None
+
+    def _check_expansion(self, size: int) -> None:
+        if size > ALWAYS_EXPANDED and size > MAX_EXPANSION * self.path.stat().st_size:
+            raise UserError(
+                f"{self.name} expands more than {MAX_EXPANSION} times, which is the limit. "
+                "If that is right, unpack it first."
+            )
+
+    def _undecodable_line(self) -> int:
+        # A decoding error gives its place in a buffer, not in the file.
+        with self._open() as file, io.TextIOWrapper(file, self.encoding, errors="replace") as text:
+            try:
+                return next((number for number, line in enumerate(text, 1) if "\ufffd" in line), 1)
+            except UnicodeError:  # UTF-16 without its byte-order mark
+                return 1

@@ -1,0 +1,139 @@
+"""Rows with named columns, whatever they were read from."""
+
+from __future__ import annotations
+
+import json
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from selftaught.errors import UserError
+
+MAX_COLUMNS = 20_000
+
+Row = Sequence[Any]
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """Overrides for what the reader otherwise works out from the file."""
+
+    encoding: str | None = None
+    delimiter: str | None = None
+    skip: int | None = None  # lines above the header; any value, 0 included, ends the search for it
+    sheet: str | int | None = None
+    format: str | None = None
+    header: bool = True
+
+
+@dataclass(eq=False, repr=False)
+class Table:
+    """A checked source of rows that can be streamed any number of times."""
+
+    name: str
+    columns: list[str]
+    rows: Callable[[], Iterable[Row]]  # starts a pass; every row has one cell per column
+    length: int
+    paths: list[Path] = field(default_factory=list)
+    plain: bool = False  # lines of text, blank ones included, in one column named "text"
+    encoding: str | None = None
+    notes: list[str] = field(default_factory=list)  # what the reader left out or had to decide
+    types: dict[str, str] = field(default_factory=dict)  # SQL types, where the source declares them
+    joined: list[Table] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        check_width(self.name, len(self.columns))
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __repr__(self) -> str:
+        return f"<Table {self.describe()}>"
+
+    @property
+    def parts(self) -> list[Table]:
+        """One table per file, with this table's columns."""
+        return self.joined or [self]
+
+    def batches(self, size: int = 4096) -> Iterator[dict[str, list]]:
+        """Every column, with cells as the source holds them."""
+        for rows in self._chunks(size):
+            yield dict(zip(self.columns, map(list, zip(*rows, strict=True)), strict=True))
+
+    def strings(self, columns: Sequence[str], size: int = 4096) -> Iterator[list[tuple[str, ...]]]:
+        """The given columns as text, a tuple per row."""
+        places = [self.columns.index(column) for column in columns]
+        for rows in self._chunks(size):
+            cells = [[cell_text(row[place]) for row in rows] for place in places]
+            yield list(zip(*cells, strict=True)) if cells else [()] * len(rows)
+
+    def column(self, name: str) -> list[str]:
+        place = self.columns.index(name)
+        return [cell_text(row[place]) for row in self.rows()]
+
+    def describe(self) -> str:
+        """One line that says what was read. It carries the notes, so commands must show it."""
+        shape = counted(self.length, "line" if self.plain else "row")
+        if not self.plain:
+            shape += f" × {counted(len(self.columns), 'column')}"
+        encoding = f"{self.encoding}, " if self.encoding else ""
+        return "; ".join([f"{self.name}: {encoding}{shape}", *self.notes])
+
+    def _chunks(self, size: int) -> Iterator[list[Row]]:
+        rows, seen = iter(self.rows()), 0
+        while chunk := list(islice(rows, size)):
+            seen += len(chunk)
+            yield chunk
+        if seen != self.length:
+            raise UserError(f"{self.name} changed while it was being read. Run the command again.")
+
+
+def cell_text(cell: Any) -> str:
+    """A cell as text. Gaps are empty, and 1.0 is "1" because one gap turns integers into floats."""
+    if isinstance(cell, str):
+        return cell
+    if cell is None:
+        return ""
+    if isinstance(cell, float):
+        return "" if cell != cell else str(cell).removesuffix(".0")
+    if isinstance(cell, list | tuple | dict):
+        return json.dumps(cell, ensure_ascii=False, default=str)
+    if hasattr(cell, "tolist"):  # a NumPy scalar or array
+        return cell_text(cell.tolist())
+    return str(cell)
+
+
+def name_key(name: str) -> str:
+    """The form in which column names are compared."""
+    return unicodedata.normalize("NFKC", name).strip().casefold()
+
+
+def column_names(header: Iterable[Any]) -> list[str]:
+    """Distinct names: a missing one is "column3" by its place, and a repeated one gets "_2"."""
+    names: dict[str, None] = {}
+    for place, cell in enumerate(header, 1):
+        name = stem = cell_text(cell).strip() or f"column{place}"
+        copies = 1
+        while name in names:
+            copies += 1
+            name = f"{stem}_{copies}"
+        names[name] = None
+    return list(names)
+
+
+def check_width(name: str, width: int) -> None:
+    if width > MAX_COLUMNS:
+        raise UserError(f"{name} has {width:,} columns; the limit is {MAX_COLUMNS:,}. Keep those you need.")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(names: Sequence[str], most: int = 12) -> str:
+    """Names or cells, quoted and cut to fit a message."""
+    shown = [repr(name if len(name) <= 40 else name[:39] + "…") for name in names[:most]]
+    return ", ".join(shown) + (f" and {len(names) - most:,} more" if len(names) > most else "")

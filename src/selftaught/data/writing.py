@@ -1,0 +1,104 @@
+"""The one way out: results beside the input's columns, in a file that appears only when it is complete."""
+
+from __future__ import annotations
+
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from selftaught.data import sinks
+from selftaught.data.table import Table, name_key
+from selftaught.errors import UserError
+
+EXTENSIONS = (".csv", ".tsv", ".xlsx", ".jsonl", ".parquet", ".npy", ".txt")
+
+
+class Writer:
+    """Takes each batch of input rows with its results."""
+
+    def __init__(self, sink: sinks.Sink, table: Table, name: str) -> None:
+        self._sink, self._table, self._name = sink, table, name
+        self._names: dict[str, str] = {}
+        self.started = False
+
+    def write(self, rows: dict[str, list], results: Mapping[str, Sequence[Any] | np.ndarray]) -> None:
+        """`results` has a value per row under each name, or a vector per row in a 2-D array."""
+        if len({len(cells) for cells in (*rows.values(), *results.values())}) > 1:
+            raise ValueError("every column of a batch must have one value per row")
+        if not self.started:
+            self._names, self.started = _result_names(self._table.columns, results), True
+        with _file_errors(self._name):
+            self._sink.write(rows, {self._names[name]: cells for name, cells in results.items()})
+
+
+@contextmanager
+def open_writer(out: Path | None, table: Table, *, overwrite: bool = False) -> Iterator[Writer]:
+    """Write to `out` in the format of its extension, or to standard output. Faults are found on entry."""
+    if out is None or str(out) == "-":
+        writer = Writer(sinks.Lines(sys.stdout, inputs=True), table, "standard output")
+        yield writer
+        _finish(writer, table)
+        return
+    out = Path(out).expanduser()
+    with _file_errors(out):
+        _check(out, table, overwrite)
+        target = out.resolve()  # through a link, not over it
+        target.parent.mkdir(parents=True, exist_ok=True)
+        folder = tempfile.TemporaryDirectory(prefix=".selftaught-", dir=target.parent)
+    with folder:
+        scratch = Path(folder.name) / "result"
+        with closing(sinks.open_sink(out, scratch, table)) as sink:
+            writer = Writer(sink, table, str(out))
+            yield writer
+            _finish(writer, table)
+            with _file_errors(out):
+                sink.finish()
+        with _file_errors(out):
+            scratch.replace(target)
+
+
+def _check(out: Path, table: Table, overwrite: bool) -> None:
+    if out.is_dir():
+        raise UserError(f"{out} is a folder. Give --out a file name, such as {out / 'results.csv'}.")
+    if out.suffix.lower() not in EXTENSIONS:
+        raise UserError(f"{out}: cannot tell the format from the name. End it in {', '.join(EXTENSIONS)}.")
+    if out.exists() and any(path.exists() and out.samefile(path) for path in table.paths) and not overwrite:
+        raise UserError(f"{out} is an input file. Give another --out, or --overwrite to replace it.")
+    if out.exists():
+        if not out.is_file():
+            raise UserError(f"{out} is not an ordinary file. Give another --out.")
+        out.open("ab").close()  # fails if it is read-only, or open in Excel
+
+
+def _finish(writer: Writer, table: Table) -> None:
+    if not writer.started:  # no rows: the header is still due
+        writer.write({column: [] for column in table.columns}, {})
+
+
+def _result_names(columns: list[str], results: Mapping[str, Any]) -> dict[str, str]:
+    """Names that no input column has, even in another case or once a vector is spread over columns."""
+    taken, names = set(map(name_key, columns)), {}
+    for result, cells in results.items():
+        ends = ["", *(f"_{place}" for place in range(cells.shape[1] if sinks.is_matrix(cells) else 0))]
+        name, copies = result, 1
+        while any(name_key(name + end) in taken for end in ends):
+            copies += 1
+            name = f"{result}_{copies}" if len(ends) == 1 else f"{result}{copies}"
+        taken.update(name_key(name + end) for end in ends)
+        names[result] = name
+    return names
+
+
+@contextmanager
+def _file_errors(name: Path | str) -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:  # `| head` is not a mistake; the command line ends quietly
+        raise
+    except OSError as error:
+        raise UserError(f"Cannot write {name}: {error.strerror}. Mend that, or give another --out.") from None
