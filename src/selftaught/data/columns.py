@@ -117,7 +117,7 @@ def label_column(
 
 
 def merge_labels(labels: Sequence[str]) -> list[str]:
-    """The labels, with those that differ only in case, spacing or Unicode form in their commonest spelling."""
+    """Labels that differ only in case, surrounding spaces or Unicode form take their commonest spelling."""
     spellings: Counter[str] = Counter()
     counts = Counter(labels)
     for label, count in counts.items():

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 
+from selftaught.data.columns import is_usual_name
 from selftaught.data.grid import SAMPLE_ROWS, Record, grid_table, title_rows
 from selftaught.data.source import MAX_LINE, Source
 from selftaught.data.table import ReadOptions, Table
@@ -56,6 +57,8 @@ def read_delimited(source: Source, options: ReadOptions, usual_delimiter: str) -
 
     table = grid_table(source.name, records, options)
     table.notes += [f"{remark} (first on line {line:,})" for remark, line in remarks.items()]
+    if not dialect.quotes:
+        table.notes.append("quotes read as text")
     return table
 
 
@@ -96,17 +99,20 @@ def _split(
 
 
 def _find_delimiter(head: list[str], usual: str) -> str:
-    """The delimiter that splits the header, and the most rows into as many cells as the header."""
-    scores = {_ONE_COLUMN: (0.0, False, 0)}
+    """The delimiter that yields familiar names, else that splits the most rows like the header."""
+    scores = {_ONE_COLUMN: (False, 0, False, 0)}
     for delimiter in ",\t;|":
         rows = [[cell.strip() for cell in cells] for _, cells in _split(head, _Dialect(delimiter))]
         titles = title_rows(rows)
-        widths = [len(row) for row in rows[titles:] if any(row)]
-        if widths and widths[0] > 1:
-            share = widths.count(widths[0]) / len(widths)
-            # Under a lone name, commas that come and go are punctuation in a single column.
-            if share >= 0.8 or not any(map(any, rows[:titles])):
-                scores[delimiter] = (share, delimiter == usual == "\t", widths[0])
+        table = [row for row in rows[titles:] if any(row)]
+        if not table or (width := len(table[0])) < 2:
+            continue
+        alike = sum(len(row) == width for row in table)
+        # Under a lone name, or in a TSV, commas that come and go are punctuation in a single column.
+        doubtful = any(map(any, rows[:titles])) or usual == "\t" != delimiter
+        familiar = any(map(is_usual_name, table[0]))
+        if not doubtful or alike >= 0.8 * len(table) or (familiar and delimiter == usual):
+            scores[delimiter] = (familiar, alike, delimiter == usual == "\t", width)
     return max(scores, key=scores.__getitem__)
 
 

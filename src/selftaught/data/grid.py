@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
+from itertools import islice, pairwise
 from statistics import median_high
 from typing import Any
 
@@ -48,6 +48,8 @@ def grid_table(name: str, records: Callable[[], Iterator[Record]], options: Read
         header = [""] * max(len(cells) for _, cells in sample)
     else:
         start += 1
+        if len(below) > 5 and not all(map(is_number, _above_numbers(_compared(below[0], below[1:])))):
+            notes.append(f"line {sample[1][0]} was kept as data but looks like more header (see --skip N)")
     width = len(header)
 
     def body(odd: Counter[str]) -> Iterator[list[Any]]:
@@ -59,6 +61,8 @@ def grid_table(name: str, records: Callable[[], Iterator[Record]], options: Read
                 odd["skipped {}: empty"] += 1
             elif first == header[0] and width > 1 and _texts(cells) == header:
                 odd["skipped {}: the header again"] += 1
+            elif first == "```" and not any(_texts(cells[1:])):
+                odd["skipped {}: a Markdown fence"] += 1
             elif len(cells) == width:
                 yield cells
             elif len(cells) < width:
@@ -93,57 +97,67 @@ def grid_table(name: str, records: Callable[[], Iterator[Record]], options: Read
 
 
 def title_rows(rows: Sequence[Sequence[str]]) -> int:
-    """How many of the first rows are titles, notes or blank."""
-    filled = [sum(map(bool, row)) for row in rows]
-    if not any(filled):
+    """How many of the first rows are titles, remarks or blank."""
+    filled = {place: count for place, row in enumerate(rows) if (count := sum(map(bool, row)))}
+    if not filled:
         return 0
-    usual = median_high([count for count in filled if count])
-    left = min(next(place for place, cell in enumerate(row) if cell) for row in rows if any(row))
-    top = next(place for place, count in enumerate(filled) if count)
-    for place in range(top, min(top + _MAX_TITLE_ROWS, len(rows))):
-        row = rows[place]
-        if not filled[place]:
-            continue
+    usual = median_high(filled.values())
+    left = min(next(i for i, cell in enumerate(rows[place]) if cell) for place in filled)
+    places = list(filled)[:_MAX_TITLE_ROWS]
+    for place, following in pairwise(places):
+        row, count = rows[place], filled[place]
+        names_follow = filled[following] > count and any(map(is_usual_name, rows[following]))
+        if names_follow and (count == 1 or not any(map(is_usual_name, row))):
+            continue  # a title such as "Reviews", or names for groups of columns
         if len(row) <= left or not row[left] or any(map(is_usual_name, row)):
             return place  # pandas leaves the first name blank, above its index
-        gap_follows = 0 in filled[place : top + _MAX_TITLE_ROWS] and place + 1 < len(rows)
-        lone = filled[place] == 1 and usual > 1
-        remark = filled[place] == 2 and (row[left].endswith(":") or (usual > 2 and gap_follows))
+        gap_follows = places[-1] - place >= len(places) - places.index(place)
+        lone = count == 1 and usual > 1
+        remark = count == 2 and (row[left].endswith(":") or (usual > 2 and gap_follows))
         if not (lone or remark):
             return place
-    return top
+    return places[0] if len(places) == _MAX_TITLE_ROWS else places[-1]
 
 
 def _is_header(where: str, first: list[str], below: list[list[str]], notes: list[str]) -> bool:
     """Whether the first row names the columns, judged by how its cells compare with those below them."""
-    below = [row for row in below if row != first]
-    columns = [
-        (cell, Counter(row[place] for row in below if place < len(row) and row[place]))
-        for place, cell in enumerate(first)
-        if cell and cell.casefold() not in _GAPS
-    ]
-    numeric = [cell for cell, values in columns if values and all(map(is_number, values))]
-    if any(is_usual_name(cell) and cell not in values for cell, values in columns):
+    columns = _compared(first, [row for row in below if row != first])
+    numeric = _above_numbers(columns)
+    wordy = any(len(cell.split()) > 3 or cell[-1] in ".!?。" for cell, _ in columns)
+    recurs = any(cell in values for cell, values in columns)
+    numbered = [cell for cell, _ in columns] == [str(place) for place in range(len(columns))]
+    named = (
+        any(is_usual_name(cell) and cell not in values for cell, values in columns)
+        or not all(map(is_number, numeric))
+        or (numbered and len(numeric) < len(columns))  # pandas' names for columns that have none
+    )
+    if named and not wordy:
         return True
-    if not all(map(is_number, numeric)):
-        return True
-    counting = [cell for cell, _ in columns] == [str(place) for place in range(len(columns))]
-    if counting and len(numeric) < len(columns):
-        return True  # the names that pandas gives to columns without any
-    if any(cell in values for cell, values in columns):
+    if recurs and not named:
         notes.append("no header, since the first row looks like the others (--skip 0 overrides)")
         return False
     # Where every value of a column recurs, a value seen only in the first row is its name.
-    if any(values.total() >= 20 and min(values.values()) > 1 for _, values in columns):
-        notes.append(f"took {listed(first, 3)} for the header (--no-header overrides)")
-        return True
-    if numeric or any(len(cell.split()) > 3 or cell[-1] in ".!?。" for cell, _ in columns):
+    named = named or any(values.total() >= 20 and min(values.values()) > 1 for _, values in columns)
+    if (numeric or wordy) and not named:
         raise UserError(
-            f"{where}: cannot tell whether {listed(first, 3)} is a header or data. "
-            "Give --no-header if it is data, or --skip N with the number of lines above the header (0 for none)."
+            f"{where}: cannot tell whether {listed(first, 3)} is a header or data.\n"
+            "Give --no-header if it is data, or --skip N if the header follows N lines (0 if it is first)."
         )
     notes.append(f"took {listed(first, 3)} for the header (--no-header overrides)")
     return True
+
+
+def _compared(row: list[str], below: list[list[str]]) -> list[tuple[str, Counter[str]]]:
+    """Each filled cell of a row, with the values below it."""
+    return [
+        (cell, Counter(other[place] for other in below if place < len(other) and other[place]))
+        for place, cell in enumerate(row)
+        if cell and cell.casefold() not in _GAPS
+    ]
+
+
+def _above_numbers(columns: list[tuple[str, Counter[str]]]) -> list[str]:
+    return [cell for cell, values in columns if values and all(map(is_number, values))]
 
 
 def _texts(cells: Row) -> list[str]:

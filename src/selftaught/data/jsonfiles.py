@@ -22,7 +22,7 @@ _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 def read_json_lines(source: Source, options: ReadOptions) -> Table:
     def records() -> Iterator[Any]:
         for number, line in islice(enumerate(source.lines(), 1), options.skip, None):
-            if line.strip():
+            if line.strip() and not line.startswith("```"):
                 yield _parse(source.name, line, number)
 
     if "".join(islice(source.lines(), 1)).strip() == "[":  # an array under the other extension
@@ -55,19 +55,15 @@ def read_json(source: Source, options: ReadOptions) -> Table:
         table = memory_table(document[wrapped[0]], source.name)
         table.notes.append(f"read the rows under {wrapped[0]!r}")
         return table
-    if isinstance(document.get("columns"), list) and isinstance(
-        document.get("data"), list
-    ):  # pandas' "split"
-        return memory_table([dict(zip(document["columns"], row)) for row in document["data"]], source.name)  # noqa: B905
-    if all(isinstance(value, list) for value in values):
+    if all(isinstance(value, list) for value in values) and not {"columns", "data"} <= document.keys():
         return memory_table(document, source.name)
-    if all(isinstance(value, dict) for value in values):
-        if all(value.keys() == values[0].keys() for value in values) and all(map(str.isdigit, values[0])):
-            rows = [{key: document[key][index] for key in document} for index in values[0]]  # pandas' default
-        else:
-            rows = [{"_key": key} | value for key, value in document.items()]
-        return memory_table(rows, source.name)
-    return memory_table([document], source.name)
+    if not any(isinstance(value, list | dict) for value in values):
+        return memory_table([document], source.name)
+    # What pandas writes by default: a column under each key, and a cell under each row number.
+    if all(isinstance(value, dict) and all(map(str.isdigit, value)) for value in values):
+        numbers = dict.fromkeys(number for value in values for number in value)
+        return memory_table({key: list(map(document[key].get, numbers)) for key in document}, source.name)
+    raise UserError(f"{source.name} is not a list of rows. Save it as a list of objects, one per row.")
 
 
 def _parse(name: str, text: str, first_line: int) -> Any:

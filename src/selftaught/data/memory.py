@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-from selftaught.data.table import Row, Table, check_width, column_names, counted
+from selftaught.data.table import Row, Table, check_width, column_names, counted, listed, name_key
 from selftaught.errors import UserError
 
 _SLICE = 4096
@@ -56,7 +57,11 @@ def records_table(name: str, records: Callable[[], Iterable[Any]]) -> Table:
     if shape == 0 or (shape == "named fields" and not keys):
         raise UserError(f"{name} has rows, but nothing in them.")
     if keys:
-        return Table(name, column_names(keys), lambda: ([r.get(k) for k in keys] for r in records()), length)
+        names = column_names(keys)
+        spellings = Counter(map(name_key, names))
+        alike = [column for column in names if spellings[name_key(column)] > 1]
+        notes = [f"{listed(alike)} are separate columns"] if alike else []
+        return Table(name, names, lambda: ([r.get(k) for k in keys] for r in records()), length, notes=notes)
     if isinstance(shape, int):
         return Table(name, column_names([""] * shape), records, length)
     return Table(name, ["text"], lambda: zip(records()), length, plain=True)

@@ -6,6 +6,7 @@ import glob
 import json
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import duckdb
 
@@ -67,13 +68,10 @@ def json_lines_to_parquet(lines: Path, out: Path, types: dict[str, str | None]) 
         raise OSError(0, str(error).splitlines()[0]) from None
 
 
-def _connect(**settings: str) -> duckdb.DuckDBPyConnection:
+def _connect(**settings: Any) -> duckdb.DuckDBPyConnection:
     # DuckDB otherwise downloads extensions, draws a progress bar, and buffers row groups for every core.
-    database = duckdb.connect(
-        config={"autoinstall_known_extensions": False, "autoload_known_extensions": False, "threads": 1}
-        | settings  # type: ignore[arg-type]
-    )
-    return database.execute("SET enable_progress_bar = false")
+    settings |= {"autoinstall_known_extensions": False, "autoload_known_extensions": False, "threads": 1}
+    return duckdb.connect(config=settings).execute("SET enable_progress_bar = false")
 
 
 def _literal(text: str) -> str:

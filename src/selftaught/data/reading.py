@@ -35,7 +35,7 @@ def read(data: Any, options: ReadOptions | None = None) -> Table:
         raise UserError(f"--format {options.format} is unknown. Give one of {', '.join(FORMATS)}.")
     if (options.skip or 0) < 0:
         raise UserError("--skip takes the number of lines above the header, 0 or more.")
-    paths, files, passed_over = [Path(path).expanduser() for path in data], [], []
+    paths, files, passed_over = [Path(path) for path in data], [], []
     for path in paths:
         if os.path.isdir(path):  # noqa: PTH112 - Path.is_dir raises when a text is mistaken for a path
             wanted, others = _folder_files(path, options)
@@ -52,14 +52,15 @@ def read(data: Any, options: ReadOptions | None = None) -> Table:
 
 def _read_file(path: Path, options: ReadOptions) -> Table:
     kind = _format_named(options.format) if options.format else _format_of(path)
+    paths: list[Path] = []
     if str(path) == "-":
-        source, paths = Source.copy_of("standard input", sys.stdin.buffer, options.encoding), []
+        source = Source.copy_of("standard input", sys.stdin.buffer, options.encoding)
     elif not os.path.exists(path):  # noqa: PTH110 - as above
         hint = "Check the path." if path.suffix[1:].isalnum() else "Check the path; texts go in a list."
         raise UserError(f"There is no file or folder {str(path)[:200]!r}. {hint}")
     elif path.is_fifo():
         with path.open("rb") as pipe:
-            source, paths = Source.copy_of(str(path), pipe, options.encoding), []
+            source = Source.copy_of(str(path), pipe, options.encoding)
     else:
         source, paths = Source(str(path), path.absolute(), options.encoding), [path]
     if kind is None and paths:

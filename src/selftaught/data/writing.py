@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -40,11 +41,13 @@ class Writer:
 def open_writer(out: Path | None, table: Table, *, overwrite: bool = False) -> Iterator[Writer]:
     """Write to `out` in the format of its extension, or to standard output. Faults are found on entry."""
     if out is None or str(out) == "-":
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(encoding="utf-8")  # a pipe on Windows otherwise cannot take Korean
         writer = Writer(sinks.Lines(sys.stdout, inputs=True), table, "standard output")
         yield writer
         _finish(writer, table)
         return
-    out = Path(out).expanduser()
+    out = Path(out)
     with _file_errors(out):
         _check(out, table, overwrite)
         target = out.resolve()  # through a link, not over it
