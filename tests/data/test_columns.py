@@ -55,9 +55,7 @@ def test_two_columns_of_labels():
     table = read({"text": TEXTS, "mood": MOODS, "stars": [1, 5] * 5})
     with pytest.raises(UserError, match=r"'mood', 'stars'.*--label"):
         label_column(table, text=["text"])
-    assert (
-        label_column(table, prefer="Mood") == label_column(table, text=["text"], ignore=["stars"]) == "mood"
-    )
+    assert label_column(table, prefer="Mood") == label_column(table, text=["text"], ignore=["stars"]) == "mood"
     with pytest.raises(UserError, match="both"):
         label_column(table, "text", text=["text"])
 

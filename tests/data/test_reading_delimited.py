@@ -100,9 +100,7 @@ def test_a_missing_header_is_noticed(opened):
     assert (columns, len(rows)) == (["column1", "column2"], 3) and "no header" in description
 
 
-@pytest.mark.parametrize(
-    "content", ["What a fine film it is,pos\nDull,neg\n", "Good,1\nDull,0\n", "Hi!\nBye\n"]
-)
+@pytest.mark.parametrize("content", ["What a fine film it is,pos\nDull,neg\n", "Good,1\nDull,0\n", "Hi!\nBye\n"])
 def test_a_doubtful_header_is_asked_about(opened, content):
     with pytest.raises(UserError, match=r"--no-header.*--skip"):
         opened(content)
@@ -110,9 +108,7 @@ def test_a_doubtful_header_is_asked_about(opened, content):
     assert len(opened(content, skip=0)[1]) == 1
 
 
-@pytest.mark.parametrize(
-    "content", ["Good,pos\nDull,neg\n", "Where is my card now?,question\nThanks,praise\n"]
-)
+@pytest.mark.parametrize("content", ["Good,pos\nDull,neg\n", "Where is my card now?,question\nThanks,praise\n"])
 def test_a_guessed_header_is_named(opened, content):
     assert "for the header" in opened(content)[2]
 

@@ -54,9 +54,7 @@ def test_output_reads_back(tmp_path, extension):
 
 
 @settings(derandomize=True, deadline=None, max_examples=150, database=None)
-@given(
-    st.lists(st.text("a한 ,;\t\"\n'=-1", max_size=6), min_size=1), st.sampled_from([".csv", ".tsv", ".jsonl"])
-)
+@given(st.lists(st.text("a한 ,;\t\"\n'=-1", max_size=6), min_size=1), st.sampled_from([".csv", ".tsv", ".jsonl"]))
 def test_random_texts_read_back(tmp_path_factory, texts, extension):
     # Such a cell can be, byte for byte, two rows with bare quotes. The reader then says which it took.
     assume(extension != ".tsv" or not any("\t" in text and "\n" in text for text in texts))

@@ -65,9 +65,7 @@ def text_columns(
     longest = max(size.values(), default=0)
     found = [column for column in found if column in named or size[column] >= min(longest / 2, 30)]
     if len(called_text := [column for column in found if column in named]) == 1:
-        found = [
-            column for column in found if column in called_text or size[column] > size[called_text[0]] / 2
-        ]
+        found = [column for column in found if column in called_text or size[column] > size[called_text[0]] / 2]
     if len(found) == 1:
         return found
     if found:
@@ -87,17 +85,13 @@ def label_column(
     if label is not None:
         column = find_column(table, label)
         if column in [_match(table, name) for name in text]:
-            raise UserError(
-                f"{table.name}: {column!r} cannot be both text and label. Check --text and --label."
-            )
+            raise UserError(f"{table.name}: {column!r} cannot be both text and label. Check --text and --label.")
         return column
     columns = _without(table, [*text, *ignore])
     if prefer is not None and (preferred := _match(table, prefer)) in columns and preferred:
         return preferred
     if table.plain or not columns:
-        raise UserError(
-            f"{table.name} has no column of labels. Give a table with a text and a label per row."
-        )
+        raise UserError(f"{table.name} has no column of labels. Give a table with a text and a label per row.")
     sample = _sample(table, columns)
     filled = [column for column in columns if sample[column] or not len(table)]
     distinct = {column: len(set(map(label_key, sample[column]))) for column in filled}
@@ -110,9 +104,7 @@ def label_column(
     if len(found) == 1:
         return found[0]
     if found:
-        raise UserError(
-            f"{table.name}: the labels could be in {listed(found)}. Name their column with --label."
-        )
+        raise UserError(f"{table.name}: the labels could be in {listed(found)}. Name their column with --label.")
     raise UserError(f"{table.name}: found no labels in {listed(columns)}. Name their column with --label.")
 
 
@@ -142,9 +134,7 @@ def is_number(cell: str) -> bool:
 def is_usual_name(cell: str) -> bool:
     """Whether a cell is a common name for a column of texts, labels or row numbers."""
     key = name_key(cell)
-    return key in ("id", "번호") or (
-        key != "y" and bool(_TEXT_NAME.fullmatch(key) or _LABEL_NAME.fullmatch(key))
-    )
+    return key in ("id", "번호") or (key != "y" and bool(_TEXT_NAME.fullmatch(key) or _LABEL_NAME.fullmatch(key)))
 
 
 def _match(table: Table, name: str) -> str | None:

@@ -81,9 +81,7 @@ def _split(
         if quotes and '"' in line:
             taken = [line]
             try:
-                cells = next(
-                    csv.reader(feed(taken), delimiter=delimiter, skipinitialspace=spaced, strict=True)
-                )
+                cells = next(csv.reader(feed(taken), delimiter=delimiter, skipinitialspace=spaced, strict=True))
             except csv.Error:
                 put_back += reversed(taken[1:])
                 remarks.setdefault("unmatched quotes kept as text", number)

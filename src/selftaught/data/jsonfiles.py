@@ -86,9 +86,7 @@ def _parse(name: str, text: str, first_line: int) -> Any:
         half = ascii(error.object[error.start])
         raise UserError(f"{name}, from line {first_line:,}: {half} is half a character. Remove it.") from None
     except ValueError:
-        raise UserError(
-            f"{name}, from line {first_line:,}: a number is too long. Put it in quotes."
-        ) from None
+        raise UserError(f"{name}, from line {first_line:,}: a number is too long. Put it in quotes.") from None
     return value
 
 

@@ -27,11 +27,7 @@ def memory_table(data: Any, name: str = "the data") -> Table:
         return Table(name, column_names(data.schema.names), lambda: _arrow_rows(data), data.num_rows)
     if fields := getattr(getattr(data, "dtype", None), "names", None):  # a NumPy record array
         return _columns_table(name, {field: data[field] for field in fields})
-    if (
-        isinstance(data, Iterable)
-        and not isinstance(data, bytes | set)
-        and getattr(data, "ndim", 1) in (1, 2)
-    ):
+    if isinstance(data, Iterable) and not isinstance(data, bytes | set) and getattr(data, "ndim", 1) in (1, 2):
         return memory_table(_as_list(data), name)
     raise UserError(
         f"Cannot read this {type(data).__name__}. Give a path, a list of texts or of rows, or a data frame."
@@ -73,9 +69,7 @@ def _columns_table(name: str, data: Mapping[Any, Any]) -> Table:
     columns = [_as_list(cells) for cells in data.values()]
     lengths = {len(cells) for cells in columns}
     if len(lengths) > 1:
-        raise UserError(
-            f"{name}: columns have from {min(lengths):,} to {max(lengths):,} cells. Make them equal."
-        )
+        raise UserError(f"{name}: columns have from {min(lengths):,} to {max(lengths):,} cells. Make them equal.")
     return Table(name, column_names(data), lambda: zip(*columns, strict=True), max(lengths, default=0))
 
 

@@ -43,9 +43,7 @@ def read_parquet(source: Source) -> Table:
 
 def json_lines_to_parquet(lines: Path, out: Path, types: dict[str, str | None]) -> None:
     """Convert lines keyed "0", "1", … to columns with these names and types; None follows the values."""
-    declared = ", ".join(
-        f"'{place}': {_literal(kind or 'JSON')}" for place, kind in enumerate(types.values())
-    )
+    declared = ", ".join(f"'{place}': {_literal(kind or 'JSON')}" for place, kind in enumerate(types.values()))
     scan = (
         f"read_json({_literal(glob.escape(str(lines)))}, format = 'newline_delimited', "
         f"columns = {{{declared}}}, hive_partitioning = false, maximum_object_size = {2**26})"

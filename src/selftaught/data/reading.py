@@ -109,8 +109,7 @@ def _folder_files(folder: Path, options: ReadOptions) -> tuple[list[Path], list[
     files = [
         file
         for file in folder.rglob("*")
-        if file.is_file()
-        and not any(p.startswith((".", "~$", "__MACOSX")) for p in file.relative_to(folder).parts)
+        if file.is_file() and not any(p.startswith((".", "~$", "__MACOSX")) for p in file.relative_to(folder).parts)
     ]
     files.sort(key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(file)))
     wanted = [file for file in files if _format_of(file)]

@@ -106,9 +106,7 @@ class Lines(_Stream):
 
     def write(self, rows: Columns, results: Columns) -> None:
         columns = rows | results if self.inputs else results
-        lines = (
-            ["\t".join(map(self._cell, _spread_names(columns)))] if self.inputs and not self.started else []
-        )
+        lines = ["\t".join(map(self._cell, _spread_names(columns)))] if self.inputs and not self.started else []
         self.started = True
         texts = [
             _vector_texts(cells, "\t") if is_matrix(cells) else map(self._cell, _values(cells))

@@ -1,0 +1,178 @@
+"""`train`, `finetune` and `load`. PyTorch is imported on the first call, so that importing this is instant."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from .console import duration, say
+from .errors import UserError
+from .training.budget import Budget
+
+if TYPE_CHECKING:
+    from .checkpoints.checkpoint import Checkpoint
+    from .models.model import Model
+    from .models.training import Training
+    from .ops.runtime import Runtime
+
+Place = str | os.PathLike[str]
+KINDS = ("bert",)
+SIZES, RECIPES, TASKS = ("tiny", "small", "base"), ("fast", "paper"), ("classify",)
+
+
+def load(model: Place, *, device: str = "auto", precision: str = "auto", threads: int | None = None) -> Any:
+    """A model from one of our folders, a Hugging Face folder, or a name on the Hugging Face hub."""
+    from .ops.runtime import Runtime
+
+    runtime = Runtime(device, precision, threads)
+    return _model(*_open(model), runtime)
+
+
+def train(
+    kind: str,
+    data: Any,
+    out: Place | None = None,
+    *,
+    minutes: float | None = None,
+    steps: int | None = None,
+    epochs: float | None = None,
+    size: str | None = None,
+    recipe: str = "fast",
+    nsp: bool | None = None,
+    vocab_size: int | None = None,
+    from_: Model | Place | None = None,
+    **options: Any,
+) -> Any:
+    """Pretrains a model on unlabelled data and saves it in `out`, if given.
+
+    `options` are `text`, `ignore`, `valid`, `seed`, `resume`, `overwrite`, those of `load`, and the reader's.
+    """
+    budget = Budget(minutes, steps, epochs)
+    _check("KIND", kind, KINDS), _check("--size", size, SIZES), _check("--recipe", recipe, RECIPES)
+    if from_ is not None and (size or vocab_size or recipe != "fast"):
+        raise UserError(
+            "--from keeps the model's own shape and vocabulary. Leave out --size, --vocab-size and --recipe."
+        )
+    with _training(data, out, budget, **options) as training:
+        from .models.bert_training import Choices, train_bert
+
+        base, name = (None, None) if from_ is None else _open(from_)
+        choices = Choices(size, recipe, recipe == "paper" if nsp is None else nsp, vocab_size)
+        return _finished(train_bert(training, choices, base, name), training, out)
+
+
+def finetune(
+    model: Model | Place,
+    data: Any,
+    out: Place | None = None,
+    *,
+    label: str | None = None,
+    task: str | None = None,
+    minutes: float | None = None,
+    steps: int | None = None,
+    epochs: float | None = None,
+    freeze: bool = False,
+    truncate: bool = False,
+    **options: Any,
+) -> Any:
+    """Makes a classifier from a pretrained model and labelled rows. The model given is left as it was.
+
+    `options` are those of `train`.
+    """
+    budget = Budget(minutes, steps, epochs)
+    _check("--task", task, TASKS)
+    with _training(data, out, budget, **options) as training:
+        from .models import finetuning
+
+        return _finished(finetuning.finetune(training, *_open(model), label, task, freeze, truncate), training, out)
+
+
+def _check(flag: str, value: str | None, choices: Sequence[str]) -> Any:
+    if value is not None and value not in choices:
+        raise UserError(f"{flag} cannot be {value!r}. Choose from {', '.join(choices)}.")
+
+
+@contextlib.contextmanager
+def _training(
+    data: Any,
+    out: Place | None,
+    budget: Budget,
+    *,
+    text: str | Sequence[str] | None = None,
+    ignore: str | Sequence[str] = (),
+    valid: Any = None,
+    seed: int = 0,
+    resume: bool = False,
+    overwrite: bool = False,
+    device: str = "auto",
+    precision: str = "auto",
+    threads: int | None = None,
+    **reading: Any,
+) -> Iterator[Training]:
+    from .data.reading import read
+    from .data.table import ReadOptions
+
+    if not 0 <= seed < 2**63:
+        raise UserError(f"--seed must be from 0 to 2^63 - 1, not {seed}.")
+    if precision == "int8":
+        raise UserError("--precision int8 is for using a model. Train with auto, bf16 or fp32.")
+    table = read(data, ReadOptions(**reading))  # before the slow imports, so that a wrong path fails at once
+    valid_table = None if valid is None else read(valid, ReadOptions(**reading))
+
+    import torch
+
+    from .checkpoints.run import open_run
+    from .models.training import Training
+    from .ops.runtime import Runtime
+
+    runtime, ignored = Runtime(device, precision, threads), [ignore] if isinstance(ignore, str) else ignore
+    with contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()) if out is None else out)
+        run = stack.enter_context(open_run(folder, overwrite, resume))
+        stack.enter_context(runtime.active())
+        stack.enter_context(torch.random.fork_rng([runtime.device] if runtime.device.type == "cuda" else []))
+        torch.default_generator.manual_seed(seed)
+        yield Training(table, valid_table, text, ignored, budget, seed, runtime, run)
+
+
+def _finished(checkpoint: Checkpoint, training: Training, out: Place | None) -> Model:
+    from .models.summary import verdict
+
+    for line in verdict(checkpoint.record):
+        say(line)
+    if checkpoint is training.run.saved and training.run.state is None:
+        say(f"The run in {out} had already finished")
+    elif out is not None:
+        say(f"Saved {out} after {duration(training.budget.elapsed())}")
+    return _model(checkpoint, "the new model" if out is None else str(out), training.runtime)
+
+
+def _open(model: Model | Place) -> tuple[Checkpoint, str]:
+    from .checkpoints import folder, published
+    from .models.model import Model
+
+    if isinstance(model, Model):
+        return model.checkpoint, model.name
+    name = os.fspath(model)
+    if len(name) > 255 and not os.path.isdir(name):  # noqa: PTH112 - Path.is_dir raises on so long a name
+        raise UserError(f"There is no model folder {name[:60]!r}…. The model comes first, then the text.")
+    found = folder.find_model(Path(name))
+    if found is None:
+        return published.read(name), name
+    if found != Path(name):
+        say(f"{name} has not finished training; using its last checkpoint")
+    return folder.read(found), name
+
+
+def _model(checkpoint: Checkpoint, name: str, runtime: Runtime) -> Model:
+    from .models.bert import Bert
+    from .models.classifier import Classifier
+
+    kinds: dict[str, type[Model]] = {"bert": Bert, "classifier": Classifier}
+    if checkpoint.kind not in kinds:
+        raise UserError(f"{name} holds a model of the kind {checkpoint.kind!r}. Upgrade selftaught to open it.")
+    return kinds[checkpoint.kind](checkpoint, runtime, name)

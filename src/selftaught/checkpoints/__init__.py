@@ -1,0 +1,1 @@
+"""Models on disk: our own folders, and published checkpoints through two-way tables of names."""

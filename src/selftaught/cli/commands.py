@@ -1,0 +1,107 @@
+"""The verbs. Each is a thin layer over the library."""
+
+import json
+import shlex
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from .. import api
+from ..console import say
+from . import output
+from .flags import DATA, MACHINE, TRAINING, flags, take
+
+app = typer.Typer(
+    help="Learn from unlabelled data, then put what was learned to work.",
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,  # plain help starts several times sooner
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+
+Model = Annotated[str, typer.Argument(metavar="MODEL", help="A model folder, or a name on the Hugging Face hub.")]
+Data = Annotated[list[Path], typer.Argument(metavar="DATA...", help="Files, folders, or - for standard input.")]
+Text = Annotated[str, typer.Argument(metavar="TEXT")]
+Folder = Annotated[Path, typer.Option(metavar="DIR", help="The folder for the model.")]
+Result = Annotated[Path | None, typer.Option(metavar="FILE", help=".csv .tsv .xlsx .jsonl .parquet .npy or .txt")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+
+
+@app.command()
+@flags(*TRAINING, "size", "recipe", "nsp", "vocab_size", "from_", *DATA, *MACHINE)
+def train(
+    kind: Annotated[str, typer.Argument(metavar="KIND", help=", ".join(api.KINDS))],
+    data: Data,
+    out: Folder,
+    **options: Any,
+) -> None:
+    """Pretrain a model on unlabelled data."""
+    api.train(kind, data, out, **options)
+    say(f"Next: selftaught finetune {shlex.quote(str(out))} LABELLED.csv --out DIR")
+
+
+@app.command()
+@flags("label", "task", "freeze", "truncate", *TRAINING, *DATA, *MACHINE)
+def finetune(model: Model, data: Data, out: Folder, **options: Any) -> None:
+    """Make a classifier from a pretrained model and labelled rows."""
+    api.finetune(model, data, out, **options)
+    say(f"Next: selftaught predict {shlex.quote(str(out))} NEW.csv --out answers.csv")
+
+
+@app.command()
+@flags("truncate", "overwrite", *DATA, *MACHINE)
+def predict(model: Model, data: Data, out: Result = None, **options: Any) -> None:
+    """Label each row, with probabilities."""
+    output.row_by_row(model, "predict_proba", data, out, options)
+
+
+@app.command()
+@flags("truncate", "overwrite", *DATA, *MACHINE)
+def embed(model: Model, data: Data, out: Result = None, **options: Any) -> None:
+    """Write a vector for each row."""
+    output.row_by_row(model, "embed", data, out, options)
+
+
+@app.command()
+@flags("label", "truncate", *DATA, *MACHINE)
+def evaluate(model: Model, data: Data, as_json: Json = False, **options: Any) -> None:
+    """Score a model on new data."""
+    loaded = api.load(model, **take(options, *MACHINE))
+    output.refuse_unsuitable(loaded.evaluate, options, loaded.name)
+    scores = loaded.evaluate(data, **options)
+    output.show(json.dumps(scores) if as_json else output.outline(scores))
+
+
+@app.command()
+@flags("top_k", *MACHINE)
+def fill(model: Model, text: Text, **options: Any) -> None:
+    """Guess each [MASK] in a text."""
+    for number, guesses in enumerate(output.load_briefly(model, options).fill(text, **options), 1):
+        output.show(f"[MASK] {number}: " + ", ".join(f"{word} {probability:.1%}" for word, probability in guesses))
+
+
+@app.command()
+@flags(*MACHINE)
+def follows(model: Model, first: Text, second: Text, **options: Any) -> None:
+    """The probability that the second text comes right after the first."""
+    output.show(f"{output.load_briefly(model, options).follows(first, second):.6f}")
+
+
+@app.command()
+@flags(*MACHINE)
+def tokenize(model: Model, text: Text, **options: Any) -> None:
+    """Show a text's subwords and their ids."""
+    for piece, index in api.load(model, **options).tokenize(text):
+        output.show(f"{index:>6}  {json.dumps(piece, ensure_ascii=False)}")
+
+
+@app.command()
+@flags(*MACHINE)
+def info(
+    model: Annotated[str | None, typer.Argument(metavar="[MODEL]")] = None, as_json: Json = False, **options: Any
+) -> None:
+    """Describe a model or, without one, this machine's fast paths."""
+    facts = output.machine(options) if model is None else api.load(model, **options).info()
+    output.show(json.dumps(facts) if as_json else output.outline(output.abridged(facts)))

@@ -1,0 +1,78 @@
+"""Every flag, once. A flag that is not given is not passed on, so its default is the library's."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+# keyword: (type, placeholder, help)
+FLAGS: dict[str, tuple[Any, str | None, str]] = {
+    "minutes": (float, "M", "End the whole command in about M minutes."),
+    "steps": (int, "N", "Train for N steps."),
+    "epochs": (float, "N", "Train for N passes over the data. With no budget, one is chosen and announced."),
+    "valid": (Path, "FILE", "Score on this file, and hold nothing out of DATA."),
+    "seed": (int, "N", "With --steps or --epochs, the same seed gives the same weights."),
+    "resume": (bool, None, "Go on with an interrupted run: repeat its command with this flag."),
+    "size": (str, "tiny|small|base", "By default chosen from the data and the budget."),
+    "recipe": (str, "fast|paper", "fast learns soonest; paper is the original architecture and tasks."),
+    "nsp": (bool, None, "Also learn next-sentence prediction. On by default in the paper recipe."),
+    "vocab_size": (int, "N", "How many subwords to learn. By default chosen from the data."),
+    "from_": (str, "MODEL", "Adapt this model to the data, in place of starting from nothing."),
+    "task": (str, "classify", "Inferred where the labels make it plain."),
+    "freeze": (bool, None, "Train only the head, on frozen vectors."),
+    "truncate": (bool, None, "Read only the start of a text that is longer than the model's window."),
+    "top_k": (int, "K", "How many of the likeliest tokens to consider."),
+    "text": (list[str], "COL", "The column of text; twice for pairs."),
+    "label": (str, "COL", "The column of labels."),
+    "ignore": (list[str], "COL", "A column to leave out; may be repeated."),
+    "format": (str, "NAME", "txt, csv, tsv, jsonl, json, parquet or xlsx, where the extension does not say."),
+    "encoding": (str, "NAME", "Such as cp949. By default detected."),
+    "delimiter": (str, "CHAR", "One character, or tab. By default detected."),
+    "skip": (int, "N", "Lines above the header."),
+    "header": (bool, None, "--no-header says that the first line is data."),
+    "sheet": (str, "NAME", "The sheet of a workbook, by name or number."),
+    "overwrite": (bool, None, "Allow --out to replace a model or an input file."),
+    "device": (str, "NAME", "auto, cpu, cuda, …"),
+    "threads": (int, "N", "By default, the cores that this process may use."),
+    "precision": (str, "auto|fp32|bf16|int8", "auto uses 16 bits where that is faster; int8 is faster still."),
+}
+NEGATABLE = ("nsp", "header")
+
+TRAINING = ("minutes", "steps", "epochs", "valid", "seed", "resume", "overwrite")
+READING = ("format", "encoding", "delimiter", "skip", "header", "sheet")
+DATA = ("text", "ignore", *READING)
+MACHINE = ("device", "threads", "precision")
+
+
+def _parameter(name: str) -> inspect.Parameter:
+    kind, placeholder, explanation = FLAGS[name]
+    word = name.rstrip("_").replace("_", "-")
+    flag = f"--{word}/--no-{word}" if name in NEGATABLE else f"--{word}"
+    option = typer.Option(flag, metavar=placeholder, help=explanation, show_default=False)
+    return inspect.Parameter(
+        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind | None, option]
+    )
+
+
+def flags(*names: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Gives a command these flags. Those that the user sets arrive in its `**options`."""
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(command)
+        def with_flags(**given: Any) -> None:
+            command(**{name: value for name, value in given.items() if name not in names or value not in (None, [])})
+
+        own = [one for one in inspect.signature(command).parameters.values() if one.kind != one.VAR_KEYWORD]
+        parameters = [*own, *map(_parameter, names)]
+        with_flags.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        with_flags.__annotations__ = {one.name: one.annotation for one in parameters}
+        return with_flags
+
+    return decorate
+
+
+def take(options: dict[str, Any], *names: str) -> dict[str, Any]:
+    return {name: options.pop(name) for name in names if name in options}

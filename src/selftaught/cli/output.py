@@ -1,0 +1,101 @@
+"""Streaming results to a file, and facts to the terminal."""
+
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from .. import api
+from ..console import printable, progress, say
+from ..errors import UserError
+from .flags import MACHINE, READING, take
+
+BRIEF_FLOPS = 1e11  # a job this small is over before the kernels would have loaded
+MOST_PROBABILITY_COLUMNS = 20
+
+
+def show(text: str) -> None:
+    print(printable(text), flush=True)
+
+
+def load_briefly(model: str, options: dict[str, Any], tokens: float = 0) -> Any:
+    """Loads a model for one job of about this many tokens. A small one runs in plain fp32."""
+    loaded = api.load(model, **take(options, *MACHINE))
+    weights = sum(parameter.numel() for parameter in loaded.network.body.blocks.parameters())
+    if 2 * weights * tokens < BRIEF_FLOPS and loaded.runtime.precision in ("auto", "fp32"):
+        loaded.runtime.kernels = False
+    return loaded
+
+
+def refuse_unsuitable(verb: Callable[..., Any], options: dict[str, Any], name: str) -> None:
+    for option in options.keys() - inspect.signature(verb).parameters.keys() - set(READING):
+        raise UserError(f"--{option.replace('_', '-')} does not apply to {name}. Leave it out.")
+
+
+def _columns_of(verb: str, model: Any, result: Any) -> dict[str, Any]:
+    if verb == "embed":
+        return {"embedding": result}
+    labels = model.labels
+    columns = {"prediction": [labels[best] for best in result.argmax(1)], "probability": result.max(1)}
+    if len(labels) <= MOST_PROBABILITY_COLUMNS:
+        columns |= {f"probability_{label}": result[:, place] for place, label in enumerate(labels)}
+    return columns
+
+
+def row_by_row(name: str, verb: str, data: list[Path], out: Path | None, options: dict[str, Any]) -> None:
+    """Runs a verb over a table of any size, a batch at a time."""
+    from ..data.reading import read
+    from ..data.table import ReadOptions, cell_text, counted
+    from ..data.writing import open_writer
+
+    table = read(data, ReadOptions(**take(options, *READING)))
+    if not len(table):
+        raise UserError(f"{table.name} has no rows.")
+    with open_writer(out, table, **take(options, "overwrite")) as writer, progress("Working") as update:
+        from ..models.text import announce
+
+        sample = next(table.strings(table.columns, 256))
+        model = load_briefly(name, options, len(table) * sum(len("".join(row)) / 3 + 2 for row in sample) / len(sample))
+        run, done = getattr(model, verb), 0
+        columns = model.columns(table, **take(options, "text", "ignore"))
+        announce(table, text=columns)
+        for rows in table.batches():
+            texts = {column: list(map(cell_text, rows[column])) for column in columns}
+            writer.write(rows, _columns_of(verb, model, run(texts, text=columns, **options)))
+            done += len(rows[columns[0]])
+            update(done / len(table), f"{done:,} rows")
+    if out is not None:
+        say(f"Wrote {counted(done, 'row')} to {out}")
+
+
+def machine(options: dict[str, Any]) -> dict[str, Any]:
+    from ..ops.runtime import Runtime
+
+    return Runtime(**options).describe()
+
+
+def abridged(facts: dict[str, Any]) -> dict[str, Any]:
+    """Without what only a program would read; --json has it all."""
+    left_out = ("request", "plan", "curve", "done", "next_validation", "baseline")
+    return {
+        name: abridged(value) if isinstance(value, dict) else value
+        for name, value in facts.items()
+        if (name not in left_out or isinstance(value, str)) and value not in (None, (), "")
+    }
+
+
+def _value(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return ", ".join(map(_value, value))
+    if isinstance(value, float):
+        return f"{value:.4g}" if value < 1000 else f"{value:,.0f}"
+    return f"{value:,}" if type(value) is int else str(value)
+
+
+def outline(facts: dict[str, Any], indent: str = "") -> str:
+    return "\n".join(
+        f"{indent}{name}:\n{outline(value, indent + '  ')}"
+        if isinstance(value, dict)
+        else f"{indent}{name}: {_value(value)}"
+        for name, value in facts.items()
+    )

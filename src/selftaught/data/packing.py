@@ -1,0 +1,80 @@
+"""Cutting long sequences into windows, filling batches to a token budget, and the order of training."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import TypeVar
+
+import numpy as np
+
+Item = TypeVar("Item")
+
+
+def split_evenly(items: list[Item], count: int) -> list[list[Item]]:
+    return [items[len(items) * part // count : len(items) * (part + 1) // count] for part in range(count)]
+
+
+def cut(items: list[Item], room: int) -> list[list[Item]]:
+    """As few pieces of at most `room` as hold it all, of even length so that none is a scrap."""
+    return [items] if len(items) <= room else split_evenly(items, math.ceil(len(items) / room))
+
+
+def windows(parts: Sequence[list[int]], room: int, truncate: bool) -> Sequence[Sequence[list[int]]]:
+    """One text's or one pair's ids, in windows of at most `room`. A short partner joins every window."""
+    if sum(map(len, parts)) <= room:
+        return [parts]
+    if len(parts) == 1:
+        return [[parts[0][:room]]] if truncate else [[piece] for piece in cut(parts[0], room)]
+    first, second = parts
+    if truncate:
+        first = first[: max(room // 2, room - len(second))]
+        return [[first, second[: room - len(first)]]]
+    if len(first) <= room // 2:
+        return [[first, piece] for piece in cut(second, room - len(first))]
+    if len(second) <= room // 2:
+        return [[piece, second] for piece in cut(first, room - len(second))]
+    count = math.ceil(max(len(first), len(second)) / (room // 2))
+    return list(zip(split_evenly(first, count), split_evenly(second, count), strict=True))
+
+
+def fill(lengths: Sequence[int] | np.ndarray, budget: int) -> list[slice]:
+    """Consecutive runs of sequences that each total about `budget` tokens, or less."""
+    ends = np.cumsum(lengths)
+    if not len(ends):
+        return []
+    count = max(math.ceil(ends[-1] / budget), 1)
+    marks = np.searchsorted(ends, np.arange(1, count) * ends[-1] / count, side="right")
+    return [slice(*edges) for edges in pairwise(sorted({0, *marks.tolist(), len(ends)}))]
+
+
+@dataclass(frozen=True)
+class Order:
+    """Which examples each step takes: all of them once an epoch, shuffled anew each time.
+
+    A step's examples follow from its number alone, so a resumed run needs no state. The shuffle is a small
+    block cipher on the example's number, so a corpus of any size needs no table.
+    """
+
+    examples: int
+    per_step: int
+    seed: int
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return math.ceil(self.examples / self.per_step)
+
+    def at(self, step: int) -> np.ndarray:
+        epoch, index = divmod(step, self.steps_per_epoch)
+        start, stop = (self.examples * edge // self.steps_per_epoch for edge in (index, index + 1))
+        keys = np.random.default_rng([self.seed, epoch]).integers(1 << 63, size=(4, 2), dtype=np.uint64) | 1
+        bits = max((self.examples.bit_length() + 1) // 2, 2)
+        numbers, outside = np.arange(start, stop, dtype=np.uint64), np.ones(stop - start, dtype=bool)
+        while outside.any():  # the cipher permutes a power of four; going round again comes back in range
+            high, low = numbers[outside] >> bits, numbers[outside] & ((1 << bits) - 1)
+            for offset, factor in keys:
+                mixed = (low + offset) * factor
+                high, low = low, high ^ ((mixed ^ (mixed >> 32)) * factor >> (64 - bits))
+            numbers[outside] = high << bits | low
+            outside = numbers >= self.examples
+        return numbers.astype(np.int64)

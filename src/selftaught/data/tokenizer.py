@@ -1,0 +1,117 @@
+"""Subword tokenizers: training one, and framing its ids as a model's input."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import chain
+
+import tokenizers
+from tokenizers import AddedToken, Regex, decoders, models, normalizers, pre_tokenizers, processors, trainers
+
+from ..errors import UserError
+
+BYTES = [f"<0x{value:02X}>" for value in range(256)]
+BERT_TOKENS = {"pad": "[PAD]", "cls": "[CLS]", "sep": "[SEP]", "mask": "[MASK]"}
+# A word, up to three digits, or a run of signs, each with the space before it. Lengths are capped so that
+# text without spaces stays quick.
+PIECES = r" ?[\p{L}\p{M}]{1,32}| ?\p{N}{1,3}| ?[^\s\p{L}\p{M}\p{N}]{1,16}|\s{1,16}(?!\S)|\s"
+
+Ids = list[int]
+
+
+class Tokenizer:
+    """A `tokenizers` pipeline, and the roles ("mask", "sep", …) that its special tokens play."""
+
+    def __init__(self, pipeline: tokenizers.Tokenizer, roles: dict[str, str]) -> None:
+        pipeline.no_padding()
+        pipeline.no_truncation()
+        self.pipeline, self.roles = pipeline, roles
+        self._frames = {count: self._frame(count) for count in (1, 2)}
+
+    @cached_property
+    def size(self) -> int:
+        return self.pipeline.get_vocab_size()
+
+    @cached_property
+    def special_ids(self) -> Ids:
+        return [index for index, token in self.pipeline.get_added_tokens_decoder().items() if token.special]
+
+    def id_of(self, role: str) -> int | None:
+        return self.pipeline.token_to_id(self.roles[role]) if role in self.roles else None
+
+    def encode(self, texts: Sequence[str]) -> list[Ids]:
+        """Each text's ids, with no special token added."""
+        try:
+            return [one.ids for one in self.pipeline.encode_batch_fast(list(texts), add_special_tokens=False)]
+        except (TypeError, UnicodeError):
+            raise UserError("A text holds a lone surrogate, which is not a character. Mend its encoding.") from None
+
+    def decode(self, ids: Sequence[int]) -> str:
+        return self.pipeline.decode(list(ids), skip_special_tokens=False)
+
+    def piece(self, index: int) -> str:
+        """One subword as a person would read it; in the vocabulary's spelling if it is part of a character."""
+        stored, text = self.pipeline.id_to_token(index) or "", self.decode([index])
+        return stored if "\ufffd" in text or stored.startswith("▁") else text
+
+    def overhead(self, parts: int) -> int:
+        """How many special tokens frame one text, or a pair."""
+        return sum(token is not None for token, _, _ in self._frames[parts])
+
+    def framed(self, *parts: Ids) -> tuple[Ids, Ids]:
+        """One text's or a pair's ids among their special tokens, and the segment of each."""
+        ids: Ids = []
+        segments: Ids = []
+        for token, part, segment in self._frames[len(parts)]:
+            added = parts[part] if token is None else [token]
+            ids += added
+            segments += [segment] * len(added)
+        return ids, segments
+
+    def _frame(self, parts: int) -> list[tuple[int | None, int, int]]:
+        """(special token or None for the text, which text, segment), read off a framed example."""
+        example = self.pipeline.encode(*["a"] * parts)
+        slots = zip(example.ids, example.special_tokens_mask, example.sequence_ids, example.type_ids, strict=True)
+        frame: list[tuple[int | None, int, int]] = []
+        for token, special, part, segment in slots:
+            slot = (token, 0, segment) if special else (None, part or 0, segment)
+            if special or slot not in frame:
+                frame.append(slot)
+        return frame
+
+
+def train_tokenizer(texts: Sequence[str], size: int, roles: dict[str, str]) -> Tokenizer:
+    """Byte-pair encoding over NFC text, with a token for each byte to fall back on.
+
+    Merges start from whole characters, so no subword ends inside a Korean syllable. A character too rare
+    for the vocabulary is spelled in bytes, so none is unknown. The same texts give the same vocabulary.
+    """
+    reserved = [*dict.fromkeys(roles.values()), *BYTES]
+    if size < len(BYTES):
+        raise UserError(f"--vocab-size must be at least {len(BYTES)}, one token for each byte.")
+    pipeline = tokenizers.Tokenizer(models.BPE())
+    pipeline.normalizer = normalizers.NFC()
+    pipeline.pre_tokenizer = pre_tokenizers.Split(Regex(PIECES), "isolated")
+
+    # The trainer would break ties between rare characters at random, so the alphabet is chosen here.
+    room = max(size - len(reserved), 0)
+    counts = Counter(chain.from_iterable(map(pipeline.normalizer.normalize_str, texts)))
+    alphabet = sorted((c for c in counts if counts[c] > 1), key=lambda c: (-counts[c], c))[: room * 3 // 4]
+    trainer = trainers.BpeTrainer(
+        vocab_size=room, min_frequency=2, initial_alphabet=alphabet, limit_alphabet=len(alphabet), show_progress=False
+    )
+    pipeline.train_from_iterator(texts, trainer)
+    learned = json.loads(pipeline.to_str())["model"]
+    tokens = dict.fromkeys([*reserved, *sorted(learned["vocab"], key=learned["vocab"].get)])
+    vocabulary = {token: index for index, token in enumerate(tokens)}
+    pipeline.model = models.BPE(vocabulary, [tuple(merge) for merge in learned["merges"]], byte_fallback=True)
+    pipeline.decoder = decoders.Sequence([decoders.ByteFallback(), decoders.Fuse()])
+    # A mask stands for a subword, and a subword includes the space before it.
+    pipeline.add_special_tokens([AddedToken(token, lstrip=role == "mask") for role, token in roles.items()])
+    if "cls" in roles:
+        cls, sep = roles["cls"], roles["sep"]
+        pipeline.post_processor = processors.TemplateProcessing(
+            f"{cls} $A {sep}", f"{cls} $A {sep} $B:1 {sep}:1", [(cls, vocabulary[cls]), (sep, vocabulary[sep])]
+        )
+    return Tokenizer(pipeline, roles)

@@ -1,0 +1,1 @@
+"""One module per kind of model or task: its examples, its objective, its metrics and its verbs."""

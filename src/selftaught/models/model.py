@@ -1,0 +1,80 @@
+"""What every model offers, whatever its kind."""
+
+import os
+import threading
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, ClassVar
+
+from torch import nn
+
+from ..checkpoints.checkpoint import Checkpoint
+from ..checkpoints.run import open_run
+from ..errors import UserError
+from ..ops.runtime import Runtime
+
+VERBS = ("predict", "predict_proba", "embed", "fill", "follows", "evaluate", "tokenize")
+
+
+class UnsuitableVerb(UserError, AttributeError):
+    """Also an AttributeError, so that `hasattr(model, verb)` answers rightly."""
+
+
+class Model:
+    """A model may be called from several threads at once."""
+
+    noun: ClassVar[str]
+
+    def __init__(self, checkpoint: Checkpoint, runtime: Runtime, name: str) -> None:
+        self.checkpoint, self.runtime, self.name = checkpoint, runtime, name
+        self.network, self.tokenizer = checkpoint.network, checkpoint.tokenizer
+        self._ready: dict[nn.Module, Any] = {}
+        self._lock = threading.Lock()
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name}>"
+
+    def __getattr__(self, name: str) -> Any:
+        if name in VERBS:
+            raise self._unsuitable(name, f"it is {self.noun}")
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+    @property
+    def kind(self) -> str:
+        return self.checkpoint.kind
+
+    @property
+    def record(self) -> dict[str, Any]:
+        """How the model was trained, and its scores on held-out data."""
+        return self.checkpoint.record
+
+    @property
+    def verbs(self) -> list[str]:
+        return [verb for verb in VERBS if hasattr(type(self), verb) and verb != "predict_proba"]
+
+    def info(self) -> dict[str, Any]:
+        return {
+            "kind": self.kind,
+            "parameters": sum(parameter.numel() for parameter in self.network.parameters()),
+            "verbs": self.verbs,
+            "config": asdict(self.network.body.config),
+            "settings": asdict(self.checkpoint.settings),
+            "record": self.record,
+        }
+
+    def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
+        with open_run(Path(folder), overwrite) as run:
+            run.finish(self.checkpoint)
+
+    def _prepared(self, part: nn.Module) -> Any:
+        """A part of the network, made ready for inference when it is first needed."""
+        with self._lock:
+            if part not in self._ready:
+                self._ready[part] = self.runtime.for_inference(part)
+            return self._ready[part]
+
+    def _unsuitable(self, verb: str, reason: str) -> UnsuitableVerb:
+        remedy = " To predict, finetune it on labelled data first." if verb.startswith("predict") else ""
+        return UnsuitableVerb(
+            f"`{verb}` does not suit {self.name}: {reason}. Its verbs are {', '.join(self.verbs)}.{remedy}"
+        )

@@ -1,0 +1,63 @@
+"""The options of the one Transformer and its heads. A family of checkpoints is a choice of values."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class TransformerConfig:
+    """The defaults describe the original BERT, at a small size."""
+
+    vocab_size: int
+    width: int = 256
+    layers: int = 4
+    heads: int = 4
+    feed_forward: int = 1024
+    max_length: int = 512
+
+    activation: str = "gelu"
+    gated: bool = False
+    bias: bool = True
+    dropout: float = 0.0
+
+    norm_first: bool = False  # normalise before each sublayer, not after it
+    embedding_norm: bool = True  # the stream starts from normalised embeddings
+    norm_bias: bool = True
+    norm_eps: float = 1e-5
+
+    positions: Literal["learned", "rotary", "none"] = "learned"
+    position_offset: int = 0  # unused rows at the start of the table of learned positions
+    relative_buckets: int = 0  # a learned bias for each head and bucket of distances
+    relative_reach: int = 128  # distances past this share the last bucket
+    segments: int = 0  # kinds of segment with an embedding: 2 for sentences A and B
+    embedding_width: int | None = None  # narrower embeddings, projected up to the width
+
+    # The next two repeat over the layers: (None, 64, 64) gives every third layer a full view.
+    windows: tuple[int | None, ...] = (None,)
+    rotary_bases: tuple[float, ...] = (10_000.0,)
+    causal: bool = False
+    cross_attention: bool = False
+
+    def __post_init__(self) -> None:
+        if min(self.vocab_size, self.width, self.layers, self.heads, self.feed_forward, self.max_length) < 1:
+            raise ValueError("Every size of a Transformer must be at least 1.")
+        if self.width % self.heads:
+            raise ValueError(f"A width of {self.width} does not divide into {self.heads} heads.")
+        if self.positions == "rotary" and self.size % 2:
+            raise ValueError(f"Rotary positions need an even head size, not {self.size}.")
+
+    @property
+    def size(self) -> int:
+        return self.width // self.heads
+
+
+@dataclass(frozen=True)
+class HeadConfig:
+    """Up to three steps: a dense layer with `activation`, a norm, and a linear layer of `outputs`."""
+
+    outputs: int
+    activation: str | None = None
+    norm: bool = False
+    bias: bool = True
+    dense_bias: bool = True
+    tied: bool = False  # the last layer's weight is the table of token embeddings

@@ -1,0 +1,59 @@
+"""What sits on top of a Transformer: pooling, and small heads that turn vectors into logits."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from ..ops import Activation, Layout, Linear
+from .config import HeadConfig, TransformerConfig
+from .transformer import Transformer, add_norm, initialise
+
+
+def pool(hidden: Tensor, layout: Layout, pooling: str) -> Tensor:
+    """(tokens, width) → (sequences, width), by "mean" or "max", or as the "first" or "last" token's vector"""
+    if pooling in ("first", "last"):
+        places = layout.starts[:-1] if pooling == "first" else layout.starts[1:] - 1
+        return hidden[torch.as_tensor(places, device=hidden.device)]
+    tokens = torch.arange(len(hidden), device=hidden.device)
+    starts = torch.as_tensor(layout.starts[:-1], device=hidden.device)
+    return functional.embedding_bag(tokens, hidden.float(), starts, mode=pooling)
+
+
+class Head(nn.Module):
+    def __init__(self, body: TransformerConfig, config: HeadConfig) -> None:
+        super().__init__()
+        self.config = config
+        inner = (body.embedding_width if config.tied else None) or body.width
+        self.dense = Linear(body.width, inner, config.dense_bias) if config.activation else None
+        self.activation = Activation(config.activation) if config.activation else None
+        self.norm = add_norm(body, True, inner) if config.norm else None
+        self.output = Linear(inner, config.outputs, config.bias)
+        initialise(self)
+
+    def features(self, hidden: Tensor | np.ndarray) -> Any:
+        """(rows, width) → what the last layer sees"""
+        if self.dense is not None and self.activation is not None:
+            hidden = self.activation(self.dense(hidden))
+        return hidden if self.norm is None else self.norm(hidden)[1]
+
+    def forward(self, hidden: Tensor | np.ndarray) -> Tensor:
+        """(rows, width) → (rows, outputs)"""
+        return self.output(self.features(hidden))
+
+
+class Network(nn.Module):
+    """A body and its named heads: all the weights of one model."""
+
+    def __init__(self, body: Transformer, heads: dict[str, HeadConfig]) -> None:
+        super().__init__()
+        self.body, self.head_configs = body, heads
+        self.heads: Any = nn.ModuleDict({name: Head(body.config, config) for name, config in heads.items()})
+        self.tie()
+
+    def tie(self) -> None:
+        for head in self.heads.values():
+            if head.config.tied:
+                head.output.weight = self.body.embeddings.tokens.weight

@@ -1,0 +1,164 @@
+"""The one Transformer. BERT, GPT and both halves of an encoder-decoder differ only in their config."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ..ops import Activation, AddNorm, Attend, Embedding, Layout, Linear, Scope
+from .config import TransformerConfig
+
+
+@dataclass
+class Batch:
+    """Sequences laid end to end, with no padding."""
+
+    ids: np.ndarray  # (tokens,)
+    layout: Layout
+    segments: np.ndarray | None = None  # (tokens,); all zero if left out
+
+    @classmethod
+    def of(cls, sequences: Sequence[Any], segments: Sequence[Any] | None = None) -> "Batch":
+        """From each sequence's token ids, as lists, arrays or the rows of a tensor."""
+        ids = np.concatenate(list(sequences), dtype=np.int64)
+        kinds = None if segments is None else np.concatenate(list(segments), dtype=np.int64)
+        return cls(ids, Layout([len(sequence) for sequence in sequences]), kinds)
+
+    def select(self, sequences: np.ndarray) -> "Batch":
+        layout = Layout(self.layout.lengths[sequences])
+        tokens = self.layout.starts[sequences][layout.owners] + layout.positions
+        return Batch(self.ids[tokens], layout, None if self.segments is None else self.segments[tokens])
+
+
+def add_norm(config: TransformerConfig, replaces: bool, width: int | None = None) -> AddNorm:
+    return AddNorm(width or config.width, eps=config.norm_eps, bias=config.norm_bias, replaces=replaces)
+
+
+def initialise(module: nn.Module, deviation: float = 0.02) -> None:
+    for part in module.modules():
+        if isinstance(part, Linear | Embedding) and not part.weight.is_meta:
+            nn.init.normal_(part.weight, std=deviation)
+
+
+class SelfAttention(nn.Module):
+    def __init__(self, config: TransformerConfig, layer: int) -> None:
+        super().__init__()
+        window = config.windows[layer % len(config.windows)]
+        base = config.rotary_bases[layer % len(config.rotary_bases)] if config.positions == "rotary" else None
+        self.query_key_value = Linear(config.width, 3 * config.width, config.bias)
+        self.attend = Attend(config.heads, config.heads, config.size, config.size**-0.5, config.causal, window, base)
+        self.output = Linear(config.width, config.width, config.bias)
+
+    def forward(self, hidden: Tensor, scope: Scope) -> Tensor:
+        return self.output(self.attend(self.query_key_value(hidden), scope))
+
+
+class CrossAttention(nn.Module):
+    def __init__(self, config: TransformerConfig) -> None:
+        super().__init__()
+        self.query = Linear(config.width, config.width, config.bias)
+        self.key_value = Linear(config.width, 2 * config.width, config.bias)
+        self.attend = Attend(config.heads, config.heads, config.size, config.size**-0.5)
+        self.output = Linear(config.width, config.width, config.bias)
+
+    def forward(self, hidden: Tensor, scope: Scope) -> Tensor:
+        return self.output(self.attend(self.query(hidden), scope, self.key_value(scope.context)))
+
+
+class FeedForward(nn.Module):
+    def __init__(self, config: TransformerConfig) -> None:
+        super().__init__()
+        self.expand = Linear(config.width, config.feed_forward * (2 if config.gated else 1), config.bias)
+        self.activation = Activation(config.activation, config.gated)
+        self.output = Linear(config.feed_forward, config.width, config.bias)
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        return self.output(self.activation(self.expand(hidden)))
+
+
+class Block(nn.Module):
+    """Each sublayer reads `hidden`, adds its result to `stream`, and normalises the sum for the next one.
+
+    So in a pre-norm model, the norm that a paper draws before a sublayer sits here after the previous one.
+    """
+
+    def __init__(self, config: TransformerConfig, layer: int) -> None:
+        super().__init__()
+        post_norm = not config.norm_first
+        self.attention = SelfAttention(config, layer)
+        self.attention_norm = add_norm(config, post_norm)
+        self.cross_attention = CrossAttention(config) if config.cross_attention else None
+        if config.cross_attention:
+            self.cross_attention_norm = add_norm(config, post_norm)
+        self.feed_forward = FeedForward(config)
+        self.feed_forward_norm = add_norm(config, post_norm)
+        self.dropout = nn.Dropout(config.dropout)
+
+    def forward(self, stream: Tensor, hidden: Tensor, scope: Scope) -> tuple[Tensor, Tensor]:
+        stream, hidden = self.attention_norm(stream, self.dropout(self.attention(hidden, scope)))
+        if self.cross_attention is not None:
+            stream, hidden = self.cross_attention_norm(stream, self.dropout(self.cross_attention(hidden, scope)))
+        return self.feed_forward_norm(stream, self.dropout(self.feed_forward(hidden)))
+
+
+class Embeddings(nn.Module):
+    """Tokens, positions and segments, summed: the stream and its normalised form for the first block."""
+
+    def __init__(self, config: TransformerConfig) -> None:
+        super().__init__()
+        width, self.offset = config.embedding_width or config.width, config.position_offset
+        self.tokens = Embedding(config.vocab_size, width)
+        self.positions = Embedding(config.max_length + self.offset, width) if config.positions == "learned" else None
+        self.segments = Embedding(config.segments, width) if config.segments else None
+        normalised = config.embedding_norm or config.norm_first
+        self.norm = add_norm(config, config.embedding_norm, width) if normalised else None
+        self.widen = Linear(width, config.width) if width != config.width else None
+        self.dropout = nn.Dropout(config.dropout)
+
+    def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        stream = self.tokens(batch.ids)
+        if self.positions is not None:
+            stream = stream + self.positions(batch.layout.positions + self.offset)
+        if self.segments is not None:
+            stream = stream + self.segments(np.zeros_like(batch.ids) if batch.segments is None else batch.segments)
+        stream = hidden = self.dropout(stream)
+        if self.norm is not None:
+            stream, hidden = self.norm(stream)
+        if self.widen is not None:
+            stream = hidden = self.widen(hidden)
+        return stream, hidden
+
+
+def distance_buckets(config: TransformerConfig) -> np.ndarray:
+    """The bucket of each distance from -reach to reach: exact when near, logarithmic when far (T5)."""
+    distance = torch.arange(-config.relative_reach, config.relative_reach + 1, device="cpu")
+    count = config.relative_buckets if config.causal else config.relative_buckets // 2
+    exact, far = count // 2, distance.abs()
+    spread = torch.log(far.clamp(min=1) / exact) / math.log(config.relative_reach / exact) * (count - exact)
+    bucket = torch.where(far < exact, far, (exact + spread.long()).clamp(max=count - 1))
+    return (bucket if config.causal else bucket + count * (distance < 0)).numpy()
+
+
+class Transformer(nn.Module):
+    def __init__(self, config: TransformerConfig) -> None:
+        super().__init__()
+        self.config = config
+        self.embeddings = Embeddings(config)
+        self.blocks = nn.ModuleList(Block(config, layer) for layer in range(config.layers))
+        self.relative_bias = Embedding(config.relative_buckets, config.heads) if config.relative_buckets else None
+        self.buckets = distance_buckets(config) if config.relative_buckets else None
+        initialise(self)
+
+    def forward(self, batch: Batch, scope: Scope | None = None) -> Tensor:
+        """→ (tokens, width). Give a `scope` to attend to an encoder's output or to collect the weights."""
+        scope = scope or Scope(batch.layout)
+        if self.relative_bias is not None:
+            scope.bias = self.relative_bias(self.buckets).T
+        stream, hidden = self.embeddings(batch)
+        for block in self.blocks:
+            stream, hidden = block(stream, hidden, scope)
+        return hidden

@@ -1,0 +1,26 @@
+"""The few operations that networks are made of, each a plain torch definition.
+
+`kernels` holds their tuned forms, and `runtime` runs a network over one or the other.
+
+Shapes in docstrings: `tokens` counts every token of a packed batch, `sequences` its sequences, `width` is
+the size of a hidden vector, `size` that of one attention head, and `...` stands for any leading axes.
+"""
+
+from .activation import Activation
+from .attend import Attend, Scope, attention
+from .layout import Layout
+from .linear import Embedding, Linear
+from .loss import cross_entropy
+from .norm import AddNorm
+
+__all__ = [
+    "Activation",
+    "AddNorm",
+    "Attend",
+    "Embedding",
+    "Layout",
+    "Linear",
+    "Scope",
+    "attention",
+    "cross_entropy",
+]

@@ -1,0 +1,62 @@
+"""Runs a network's own `forward` over kernels in place of its plain ops."""
+
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any, TypeVar
+
+from torch import nn
+
+from .. import Activation, AddNorm, Attend, Embedding, Linear
+from .activation import BoundActivation, trainable_activation
+from .attend import BoundAttend, trainable_attend
+from .launch import array
+from .linear import PRODUCTS, bound_linear, trainable_linear
+from .norm import BoundAddNorm, trainable_add_norm
+
+Network = TypeVar("Network", bound=nn.Module)
+
+
+@cache
+def _direct(kind: Any) -> type:
+    return type(kind.__name__, (kind,), {"__call__": kind.forward})
+
+
+def _twin(module: Any, swaps: dict[type, Callable[[Any], Any]]) -> Any:
+    """A stand-in that shares the module's code and parameters. Its children are ordinary attributes and a
+    call goes straight to `forward`, so it pays for none of `nn.Module`'s hooks and look-ups."""
+    if type(module) in swaps:
+        return swaps[type(module)](module)
+    if isinstance(module, nn.ModuleList):
+        return [_twin(child, swaps) for child in module]
+    children = {name: _twin(child, swaps) for name, child in module.named_children()}
+    if isinstance(module, nn.ModuleDict):
+        return children
+    twin: Any = object.__new__(_direct(type(module)))
+    twin.__dict__.update(module.__dict__, **children)
+    return twin
+
+
+def for_inference(network: Network, product: str) -> Network:
+    """Weights are packed once, and NumPy arrays flow between the ops."""
+    swaps: dict[type, Callable[[Any], Any]] = {
+        Linear: partial(bound_linear, PRODUCTS[product]),
+        AddNorm: BoundAddNorm,
+        Activation: BoundActivation,
+        Attend: BoundAttend,
+        Embedding: lambda embedding: array(embedding.weight).__getitem__,
+        nn.Dropout: lambda _: lambda hidden: hidden,
+    }
+    return _twin(network, swaps)
+
+
+def for_training(network: Network, product: str) -> Network:
+    """Tensors flow between the ops, and gradients reach the network's own parameters."""
+    swaps: dict[type, Callable[[Any], Any]] = {
+        AddNorm: lambda norm: partial(trainable_add_norm, norm),
+        Activation: lambda activation: partial(trainable_activation, activation),
+        Attend: lambda attend: partial(trainable_attend, attend),
+        nn.Dropout: lambda dropout: dropout,
+    }
+    if product != "fp32":
+        swaps[Linear] = lambda linear: partial(trainable_linear, PRODUCTS[product], linear)
+    return _twin(network, swaps)

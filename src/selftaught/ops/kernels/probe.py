@@ -1,0 +1,123 @@
+"""Picks the product to use by trying each one, because a CPU's flags promise things that it does not keep."""
+
+import contextlib
+import hashlib
+import json
+import os
+import time
+from collections.abc import Callable
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import numba
+import numpy as np
+import platformdirs
+import torch
+from llvmlite import binding
+
+from .int8 import sums_are_exact
+from .linear import PRODUCTS, Product
+
+EXACT = ["fp32", "fp32 oneDNN"]
+SIXTEEN_BITS = [*EXACT, "bf16 oneDNN", "int16"]
+# By purpose and precision. A narrower type is only ever used where it is faster.
+CANDIDATES = {
+    "inference": {
+        "fp32": EXACT,
+        "bf16": [*EXACT, "bf16 oneDNN"],
+        "auto": SIXTEEN_BITS,
+        "int8": [*SIXTEEN_BITS, "int8 weights", "int8"],
+    },
+    "training": {"fp32": EXACT, "bf16": [*EXACT, "bf16"], "auto": [*EXACT, "bf16", "int16"]},
+}
+TOLERANCE = {"fp32": 1e-5, "bf16": 1e-2, "int16": 1e-3, "int8": 3e-2}  # relative error that a sound product stays under
+# What a product must gain over the one before it in CANDIDATES. Near ties go to the more exact product, so
+# that noise does not decide; but 8-bit weights win a tie, as a real model does not fit in the cache.
+HANDICAP = {"int8 weights": 0.8}
+ROWS, INPUTS, OUTPUTS = 256, 384, 768
+
+
+def _train(product: Product, rows: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    output = product(weight)(rows)
+    product(weight.T)(output), product(rows.T)(output.T)
+    return output
+
+
+def _measure(name: str, purpose: str) -> float:
+    """GFLOP/s on one core, or 0 for a product that is missing or wrong here."""
+    generator = np.random.default_rng(0)
+    rows, weight = (generator.standard_normal((count, INPUTS), dtype=np.float32) for count in (ROWS, OUTPUTS))
+    run: Callable[[], np.ndarray]
+    try:
+        if name == "int8" and not sums_are_exact():
+            return 0.0
+        product = PRODUCTS[name]
+        run = partial(_train, product, rows, weight) if purpose == "training" else partial(product(weight), rows)
+        output = run()
+    except (RuntimeError, AttributeError):  # this build of torch, or this CPU, lacks it
+        return 0.0
+    expected = (torch.from_numpy(rows) @ torch.from_numpy(weight).T).numpy()
+    if not np.abs(output - expected).mean() <= TOLERANCE[name.split()[0]] * np.abs(expected).mean():
+        return 0.0
+    times: list[float] = []
+    while len(times) < 30 and sum(times) < 0.15:
+        start = time.perf_counter()
+        run()
+        times.append(time.perf_counter() - start)
+    return (3 if purpose == "training" else 1) * 2 * ROWS * INPUTS * OUTPUTS / min(times) / 1e9
+
+
+def _cache_file() -> Path:
+    machine = [
+        binding.get_host_cpu_name(),
+        binding.get_host_cpu_features().flatten(),
+        torch.__version__,
+        numba.__version__,
+        Path(__file__).stat().st_mtime,
+        sorted(item for item in os.environ.items() if item[0].startswith(("ONEDNN_", "DNNL_", "MKL_EN", "NUMBA_CPU"))),
+    ]
+    digest = hashlib.sha256(repr(machine).encode()).hexdigest()[:16]
+    return platformdirs.user_cache_path("selftaught") / f"probe-{digest}.json"
+
+
+@cache
+def _known() -> dict[str, float]:
+    try:
+        return json.loads(_cache_file().read_text())
+    except (OSError, ValueError):
+        return {}
+
+
+def speed(name: str, purpose: str) -> float:
+    known, key = _known(), f"{purpose}: {name}"
+    if key not in known:
+        threads = torch.get_num_threads()
+        torch.set_num_threads(1)  # a busy neighbour slows a pool of threads far more than it slows one
+        try:
+            known[key] = _measure(name, purpose)
+        finally:
+            torch.set_num_threads(threads)
+        with contextlib.suppress(OSError):
+            _cache_file().parent.mkdir(parents=True, exist_ok=True)
+            _cache_file().write_text(json.dumps(known))
+    return known[key]
+
+
+def choose(purpose: str, precision: str) -> str:
+    best, *others = CANDIDATES[purpose][precision]
+    for name in others:
+        if speed(name, purpose) > speed(best, purpose) * HANDICAP.get(name, 1.1):
+            best = name
+    return best
+
+
+def describe() -> dict[str, Any]:
+    facts: dict[str, Any] = {"cpu": binding.get_host_cpu_name()}
+    for purpose, precisions in CANDIDATES.items():
+        names = dict.fromkeys(name for candidates in precisions.values() for name in candidates)
+        facts[purpose] = {
+            "product for each --precision": {precision: choose(purpose, precision) for precision in precisions},
+            "GFLOP/s on one core": {name: round(speed(name, purpose)) or "missing or wrong here" for name in names},
+        }
+    return facts

@@ -1,0 +1,30 @@
+"""Matrix products and table look-ups.
+
+Unlike their namesakes in `torch.nn` they start uninitialised: loading a checkpoint draws no random numbers.
+"""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+
+class Linear(nn.Module):
+    def __init__(self, inputs: int, outputs: int, bias: bool = True) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.empty(outputs, inputs))
+        self.bias = nn.Parameter(torch.zeros(outputs)) if bias else None
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        """(tokens, inputs) → (tokens, outputs)"""
+        return functional.linear(hidden, self.weight, self.bias)
+
+
+class Embedding(nn.Module):
+    def __init__(self, entries: int, width: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.empty(entries, width))
+
+    def forward(self, ids: Tensor | np.ndarray) -> Tensor:
+        """(tokens,) integers in a tensor or an array → (tokens, width)"""
+        return functional.embedding(torch.as_tensor(ids, device=self.weight.device), self.weight)

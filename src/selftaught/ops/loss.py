@@ -1,0 +1,16 @@
+"""The loss over a vocabulary."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+
+def cross_entropy(logits: Tensor, targets: np.ndarray, smoothing: float = 0.0) -> Tensor:
+    """(rows, classes) and (rows,) → each row's loss in nats"""
+    wanted = torch.as_tensor(targets, dtype=torch.int64, device=logits.device)
+    if logits.is_cpu and logits.requires_grad and logits.dtype == torch.float32:
+        from .kernels.loss import CrossEntropy
+
+        return CrossEntropy.apply(logits, wanted, smoothing)
+    return functional.cross_entropy(logits.float(), wanted, reduction="none", label_smoothing=smoothing)

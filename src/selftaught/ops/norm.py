@@ -1,0 +1,31 @@
+"""The Transformer's "Add & Norm"."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+
+class AddNorm(nn.Module):
+    """Adds an update to the residual stream and normalises the sum for whatever comes next.
+
+    With `replaces`, the normalised sum becomes the stream (post-norm, as in BERT). Without, the stream goes
+    on untouched (pre-norm, as in GPT-2). `centred` is LayerNorm; otherwise it is RMSNorm.
+    """
+
+    def __init__(
+        self, width: int, *, eps: float = 1e-5, centred: bool = True, bias: bool = True, replaces: bool = True
+    ) -> None:
+        super().__init__()
+        self.eps, self.centred, self.replaces = eps, centred, replaces
+        self.weight = nn.Parameter(torch.ones(width))
+        self.bias = nn.Parameter(torch.zeros(width)) if bias else None
+
+    def forward(self, stream: Tensor, update: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """(tokens, width) each → the new stream and its normalised form"""
+        total = stream.to(self.weight.dtype) if update is None else stream + update
+        if self.centred:
+            hidden = functional.layer_norm(total, self.weight.shape, self.weight, self.bias, self.eps)
+        else:
+            hidden = functional.rms_norm(total, self.weight.shape, self.weight, self.eps)
+            hidden = hidden if self.bias is None else hidden + self.bias
+        return hidden if self.replaces else total, hidden

@@ -1,0 +1,130 @@
+"""Where and how a network runs: the device, the precision, the threads, and plain ops or kernels."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from typing import Any, TypeVar
+
+import joblib
+import torch
+from torch import nn
+
+from ..errors import UserError
+
+Network = TypeVar("Network", bound=nn.Module)
+Item, Result = TypeVar("Item"), TypeVar("Result")
+PRECISIONS = ("auto", "fp32", "bf16", "int8")
+
+
+def usable_threads() -> int:
+    """PyTorch counts the machine's cores; a container may be allowed only a few of them."""
+    return min(torch.get_num_threads(), joblib.cpu_count())
+
+
+@cache
+def _workers(count: int) -> ThreadPoolExecutor:
+    def use_one_thread() -> None:
+        torch.get_num_threads()  # a thread's first call would reset its count
+        torch.set_num_threads(1)
+
+    return ThreadPoolExecutor(count, initializer=use_one_thread)
+
+
+def _device(name: str) -> torch.device:
+    if name == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        return torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError, ImportError):
+        raise UserError(f"The device {name!r} is not available here. Use --device cpu or --device auto.") from None
+
+
+class Runtime:
+    """`kernels=False` keeps to plain torch, which starts sooner: right for a job of a second or less."""
+
+    def __init__(
+        self, device: str = "auto", precision: str = "auto", threads: int | None = None, kernels: bool = True
+    ) -> None:
+        if precision not in PRECISIONS:
+            raise UserError(f"Unknown precision {precision!r}. Choose from {', '.join(PRECISIONS)}.")
+        if threads is not None and threads < 1:
+            raise UserError(f"--threads must be at least 1, not {threads}.")
+        self.device, self.precision, self.threads = _device(device), precision, threads or usable_threads()
+        self.on_cpu = self.device.type == "cpu"
+        self.kernels = kernels and self.on_cpu
+        if precision == "int8" and not self.on_cpu:
+            raise UserError("--precision int8 is for CPUs. Add --device cpu, or leave the precision out.")
+        self.autocast = self.device.type == "cuda" and precision != "fp32" and torch.cuda.is_bf16_supported(False)
+
+    def product(self, purpose: str) -> str:
+        """The name of the matrix product that `purpose` (inference or training) uses."""
+        if not self.kernels:
+            return "bf16" if self.autocast else "fp32"
+        from .kernels.probe import choose
+
+        return choose(purpose, self.precision)
+
+    def flops(self) -> float:
+        """Roughly how many operations a second training will sustain, for planning."""
+        if not self.kernels:
+            return 2e13 if self.device.type == "cuda" else 5e10 * self.threads
+        from .kernels.probe import speed
+
+        return 0.8e9 * speed(self.product("training"), "training") * self.threads**0.85
+
+    def describe(self) -> dict[str, Any]:
+        facts: dict[str, Any] = {"torch": str(torch.__version__), "device": str(self.device), "threads": self.threads}
+        if self.device.type == "cuda":
+            facts["gpu"] = torch.cuda.get_device_name(self.device)
+        if not self.kernels:
+            return facts | {"products": self.product("inference")}
+        from .kernels.probe import describe
+
+        return facts | describe()
+
+    def for_inference(self, network: Network) -> Network:
+        """The network as it should be called. On kernels it takes and returns arrays, not tensors."""
+        if not self.kernels:
+            return network.to(self.device).eval()
+        from .kernels import binding
+
+        with self.active():
+            return binding.for_inference(network, self.product("inference"))
+
+    def for_training(self, network: Network) -> Network:
+        if not self.kernels:
+            return network.to(self.device)
+        from .kernels import binding
+
+        return binding.for_training(network, self.product("training"))
+
+    @contextlib.contextmanager
+    def active(self) -> Iterator[None]:
+        """Applies the thread count, and gives the caller's back afterwards."""
+        before = torch.get_num_threads()
+        if before != self.threads:
+            torch.set_num_threads(self.threads)
+        try:
+            yield
+        finally:
+            if before != self.threads:
+                torch.set_num_threads(before)
+
+    def mixed_precision(self) -> Any:
+        return torch.autocast("cuda", torch.bfloat16) if self.autocast else contextlib.nullcontext()
+
+    def map(self, function: Callable[[Item], Result], batches: Sequence[Item]) -> list[Result]:
+        """Runs batches without gradients. Given enough, each core takes its own, and none waits for another."""
+
+        def run(batch: Item) -> Result:
+            with torch.no_grad(), self.mixed_precision():
+                return function(batch)
+
+        with self.active():
+            if not self.on_cpu or self.threads == 1 or len(batches) < 2 * self.threads:
+                return [run(batch) for batch in batches]
+            try:
+                return list(_workers(self.threads).map(run, batches))
+            finally:
+                torch.set_num_threads(self.threads)  # new threads inherit the last count set anywhere

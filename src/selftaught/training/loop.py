@@ -1,0 +1,206 @@
+"""The one training loop: budget, schedule, accumulation, validation, checkpoints and interruptions."""
+
+import contextlib
+import math
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..console import progress, say
+from ..errors import UserError
+from ..ops.runtime import Runtime
+from .budget import Budget
+from .optimiser import Optimiser
+
+MOST_RETRIES = 8
+State = tuple[dict[str, Tensor], dict[str, Any]]
+
+
+@dataclass
+class Phase:
+    objective: Callable[[Any], tuple[Tensor, float]]  # a batch → its summed loss, and how many targets it had
+    optimiser: Optimiser
+
+
+@dataclass
+class Job:
+    network: nn.Module
+    phases: list[Phase]
+    batches: Callable[[int], Sequence[Any]]  # a step's number → the batches whose gradients it adds up
+    steps_per_epoch: int
+    seed: int
+    validate: Callable[[], float] | None = None  # a loss on held-out data; the lowest one's weights are kept
+    validations: int = 4  # after the one before the first step
+    warm_up: float = 0.05  # shares of the run: the rate rises, holds, then falls to zero
+    cool_down: float = 0.7
+    closing_seconds: float = 0.0  # what the caller needs afterwards, to be left out of a budget in minutes
+
+
+@dataclass
+class History:
+    """All that a resumed run needs besides tensors. It becomes part of the model's record."""
+
+    steps: int = 0
+    done: float = 0.0  # share of the schedule
+    seconds: float = 0.0
+    retries: int = 0
+    next_validation: int = 0
+    loss: float | None = None  # a moving average
+    curve: list[dict[str, Any]] = field(default_factory=list)  # a point for each validation
+    kept_step: int | None = None
+
+
+@contextlib.contextmanager
+def _deferred_signals() -> Iterator[list[int]]:
+    """Turns the first Ctrl-C or SIGTERM into a note, so that the loop can stop between steps."""
+    caught: list[int] = []
+
+    def note(number: int, _: Any) -> None:
+        if caught:
+            raise KeyboardInterrupt
+        caught.append(number)
+
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    before = {number: signal.signal(number, note) for number in numbers}
+    try:
+        yield caught
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+class Loop:
+    def __init__(
+        self, job: Job, budget: Budget, runtime: Runtime, save: Callable[[State], None], state: State | None = None
+    ) -> None:
+        self.job, self.budget, self.runtime, self.save = job, budget, runtime, save
+        self.total_steps = budget.total_steps(job.steps_per_epoch)
+        self.weights = [parameter for phase in job.phases for parameter in phase.optimiser.parameters]
+        self.best = [weight.detach().clone() for weight in self.weights] if job.validate else []
+        self.history = History(**state[1]) if state else History()
+        for name, tensor in self._tensors().items() if state else ():
+            tensor.copy_(state[0][name])  # type: ignore[index]
+        self.earlier_seconds = self.history.seconds
+        self.validation_seconds = self.saving_seconds = 0.0
+        self.next_save = 0.0
+
+    def run(self) -> History:
+        history, job = self.history, self.job
+        devices = [self.runtime.device] if self.runtime.device.type == "cuda" else []
+        with _deferred_signals() as caught, torch.random.fork_rng(devices), progress("Training") as show:
+            while True:
+                if history.next_validation <= history.done * job.validations:
+                    history.next_validation = math.floor(history.done * job.validations) + 1
+                    self._validate()
+                if history.done >= 1:
+                    break
+                self._step(stop=bool(caught))
+                show(history.done, f"step {history.steps:,}, loss {history.loss or math.nan:.3f}")
+        if history.kept_step not in (None, history.steps):
+            with torch.no_grad():
+                torch._foreach_copy_(self.weights, self.best)  # type: ignore[arg-type]
+        for phase in job.phases:
+            phase.optimiser.clear()
+        job.network.eval()
+        return history
+
+    def gradients(self, phase: Phase, batches: Sequence[Any]) -> tuple[float, float]:
+        """Sums the batches' gradients. Dividing once by the total count makes them equal one batch's."""
+        phase.optimiser.clear()
+        total = count = 0.0
+        for batch in batches:
+            with self.runtime.mixed_precision():
+                loss, targets = phase.objective(batch)
+            loss.backward()
+            total, count = total + float(loss.detach()), count + targets
+        return total, max(count, 1.0)
+
+    def _step(self, stop: bool) -> None:
+        history, job, started = self.history, self.job, self._seconds()
+        if not job.network.training:
+            job.network.train()
+        seed = hash((job.seed, history.steps))  # dropout follows from the step too
+        (torch.default_generator if self.runtime.on_cpu else torch).manual_seed(seed)
+        batches = job.batches(history.steps)
+        for phase in job.phases:
+            loss, count = self.gradients(phase, batches)
+            norm = phase.optimiser.gradient_norm()
+            if not math.isfinite(loss + norm):
+                self._retry()
+                break
+            if phase is job.phases[0]:
+                # These weights have just given a finite loss, so what is saved here is known to be good.
+                if stop or self._seconds() >= self.next_save:
+                    self._save()
+                if stop:
+                    say(f"Stopped at step {history.steps:,} with the model saved. Add --resume to go on.")
+                    raise KeyboardInterrupt
+                mean = loss / count
+                history.loss = (
+                    mean if history.loss is None else history.loss + (mean - history.loss) / min(history.steps + 1, 20)
+                )
+            phase.optimiser.step(count, norm, self._pace())
+        history.steps += 1
+        self._advance(started)
+
+    def _pace(self) -> float:
+        done = self.history.done + (0.5 / self.total_steps if self.total_steps else 1e-3)
+        return max(min(done / self.job.warm_up, 1.0, (1 - done) / self.job.cool_down), 0.0) / 2**self.history.retries
+
+    def _advance(self, started: float) -> None:
+        history = self.history
+        history.seconds = self._seconds()
+        if self.total_steps:
+            history.done = history.steps / self.total_steps
+            return
+        # The step used up its share of the time that was left, whatever else has taken time meanwhile.
+        closing = self.job.closing_seconds + self.validation_seconds + self.saving_seconds
+        left = 60 * (self.budget.minutes or 0) - closing - started
+        spent = history.seconds - started
+        history.done = 1.0 if spent >= left else history.done + (1 - history.done) * spent / left
+
+    def _retry(self) -> None:
+        self.history.retries += 1
+        if self.history.retries > MOST_RETRIES:
+            raise UserError(
+                f"The loss was not a number {self.history.retries} times, so training stopped. "
+                "The last good checkpoint is kept. Try --precision fp32, or another --seed."
+            )
+        say(f"The loss was not a number at step {self.history.steps:,}. Skipped it and halved the learning rate.")
+
+    def _validate(self) -> None:
+        history, started = self.history, time.monotonic()
+        point: dict[str, Any] = {"step": history.steps, "seconds": round(self._seconds(), 1), "training": history.loss}
+        if self.job.validate is not None:
+            self.job.network.eval()
+            with torch.no_grad(), self.runtime.mixed_precision():
+                loss = self.job.validate()
+                if loss < min((earlier["held_out"] or math.inf for earlier in history.curve), default=math.inf):
+                    history.kept_step = history.steps
+                    torch._foreach_copy_(self.best, self.weights)  # type: ignore[arg-type]
+            point["held_out"] = loss if math.isfinite(loss) else None
+        history.curve.append(point)
+        self.validation_seconds = time.monotonic() - started
+
+    def _save(self) -> None:
+        started = time.monotonic()
+        self.history.seconds = self._seconds()
+        self.save((self._tensors(), asdict(self.history)))
+        self.saving_seconds = time.monotonic() - started
+        # A kill loses a twentieth of the run so far, or a few seconds, unless saving that often would slow it.
+        self.next_save = self._seconds() + max(min(max(self._seconds() / 20, 2), 120), 30 * self.saving_seconds)
+
+    def _seconds(self) -> float:
+        return self.earlier_seconds + self.budget.elapsed()
+
+    def _tensors(self) -> dict[str, Tensor]:
+        moments = [tensor for phase in self.job.phases for tensor in phase.optimiser.state()]
+        return {f"moment.{i}": one for i, one in enumerate(moments)} | {
+            f"best.{i}": one for i, one in enumerate(self.best)
+        }

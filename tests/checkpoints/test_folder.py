@@ -1,0 +1,86 @@
+"""Our own model folder: what is saved comes back, and nothing that was there is lost."""
+
+import errno
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from samples import edit_json, texts, weights
+from torch.testing import assert_close
+
+import selftaught
+from selftaught.checkpoints import folder
+from selftaught.checkpoints.run import open_run
+
+
+def test_a_saved_model_comes_back_whole(classifier, tmp_path):
+    classifier.save(tmp_path / "copy")
+    assert {path.name for path in (tmp_path / "copy").iterdir()} == {
+        "selftaught.json",
+        "model.safetensors",
+        "tokenizer.json",
+    }
+    loaded = selftaught.load(tmp_path / "copy")
+    assert loaded.info() == classifier.info()
+    np.testing.assert_array_equal(loaded.predict_proba(texts(20)), classifier.predict_proba(texts(20)))
+
+
+@pytest.mark.parametrize("name", ["selftaught.json", "model.safetensors", "tokenizer.json"])
+def test_a_truncated_file_is_named(base, tmp_path, name):
+    base.save(tmp_path)
+    (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:300])
+    with pytest.raises(selftaught.UserError, match=f"{name} is missing or damaged"):
+        selftaught.load(tmp_path)
+
+
+def test_a_newer_format_says_to_upgrade(base, tmp_path):
+    base.save(tmp_path)
+    edit_json(tmp_path / "selftaught.json", format=folder.FORMAT + 1)
+    with pytest.raises(selftaught.UserError, match="Upgrade"):
+        selftaught.load(tmp_path)
+
+
+def test_a_model_is_not_overwritten_unasked(base, classifier, tmp_path):
+    base.save(tmp_path)
+    with pytest.raises(selftaught.UserError, match="--overwrite"):
+        classifier.save(tmp_path)
+    classifier.save(tmp_path, overwrite=True)
+    assert selftaught.load(tmp_path).kind == "classifier"
+
+
+def test_two_runs_cannot_share_a_folder(base, tmp_path):
+    with open_run(tmp_path), pytest.raises(selftaught.UserError, match="Another run"):
+        base.save(tmp_path)
+
+
+def test_a_full_disk_leaves_the_earlier_model(base, tmp_path, monkeypatch):
+    def fail(tensors, file, metadata=None):
+        file.write_bytes(b"half")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    base.save(tmp_path)
+    monkeypatch.setattr(folder, "save_tensors", fail)
+    with pytest.raises(selftaught.UserError, match="No space left"):
+        selftaught.train("bert", texts(50), tmp_path, steps=2, overwrite=True)
+    assert_close(weights(selftaught.load(tmp_path)), weights(base), atol=0, rtol=0)
+
+
+def test_a_whole_model_loads_at_every_moment_of_replacing_one(base, tmp_path, monkeypatch):
+    """Copies the folder around each rename, as a kill at that moment would leave it."""
+    base.save(out := tmp_path / "model")
+    moments = []
+
+    def watched(move):
+        def wrapper(source, target):
+            moments.append(shutil.copytree(out, tmp_path / str(len(moments))))
+            return move(source, target)
+
+        return wrapper
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "rename", watched(Path.rename))
+        patch.setattr(Path, "replace", watched(Path.replace))
+        selftaught.train("bert", texts(50), out, steps=2, vocab_size=300, overwrite=True)
+    sizes = [selftaught.load(moment).tokenizer.size for moment in moments]
+    assert len(sizes) >= 5 and set(sizes) == {base.tokenizer.size, 300}

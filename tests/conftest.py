@@ -1,0 +1,41 @@
+import os
+
+os.environ.setdefault("KERAS_BACKEND", "torch")
+os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+
+import pytest
+import torch
+from samples import labelled, texts
+
+import selftaught
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def base(tmp_path_factory):
+    """A small BERT with both heads, trained just enough to have learned something."""
+    out = tmp_path_factory.mktemp("base")
+    return selftaught.train("bert", texts(1500), out, steps=60, nsp=True)
+
+
+@pytest.fixture(scope="session")
+def classifier(base, tmp_path_factory):
+    return selftaught.finetune(base, labelled(300), tmp_path_factory.mktemp("classifier"), steps=10)
+
+
+@pytest.fixture
+def command(capsys):
+    """Runs the command line in this process → (exit status, standard output, standard error)"""
+    from selftaught.cli import main
+
+    def run(*arguments):
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        return stop.value.code, *capsys.readouterr()
+
+    return run

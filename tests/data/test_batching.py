@@ -1,0 +1,94 @@
+"""Documents, held-out rows, windows and the order of training."""
+
+from itertools import chain
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from samples import texts
+
+from selftaught.data.corpus import Survey
+from selftaught.data.documents import LONGEST, Documents, sentences
+from selftaught.data.packing import Order, fill, windows
+from selftaught.data.reading import read
+from selftaught.data.splitting import hold_out
+
+quick = settings(max_examples=60, derandomize=True, deadline=None, database=None)
+
+
+def documents(lines, sequential=False):
+    return list(Documents(read(lines), ["text"], sequential))
+
+
+@quick
+@given(st.integers(1, 700), st.integers(1, 64), st.integers(0, 3))
+def test_an_epoch_takes_every_example_once(examples, per_step, epoch):
+    order = Order(examples, per_step, seed=5)
+    steps = [order.at(epoch * order.steps_per_epoch + step) for step in range(order.steps_per_epoch)]
+    assert sorted(np.concatenate(steps)) == list(range(examples))
+    assert max(map(len, steps)) - min(map(len, steps)) <= 1
+
+
+def test_epochs_are_shuffled_differently():
+    first, second = (Order(5000, 5000, seed=0).at(epoch) for epoch in (0, 1))
+    assert np.abs(np.corrcoef([np.arange(5000), first, second, np.roll(first, 1)]) - np.eye(4)).max() < 0.06
+
+
+@quick
+@given(st.lists(st.integers(0, 90), min_size=1, max_size=2), st.integers(2, 30))
+def test_windows_fit_and_lose_nothing(lengths, room):
+    parts = [list(range(length)) for length in lengths]
+    whole, (truncated,) = windows(parts, room, False), windows(parts, room, True)
+    assert all(sum(map(len, window)) <= room for window in whole)
+    assert [sorted(set(chain(*pieces))) for pieces in zip(*whole, strict=True)] == parts
+    assert sum(map(len, truncated)) == min(room, sum(lengths))
+
+
+@quick
+@given(st.lists(st.integers(1, 50), max_size=40), st.integers(1, 200))
+def test_batches_cover_every_sequence_in_order(lengths, budget):
+    batches = [lengths[part] for part in fill(lengths, budget)]
+    assert list(chain(*batches)) == lengths
+    assert all(batch and sum(batch) < budget + max(batch) for batch in batches)
+
+
+def test_equal_rows_stay_on_one_side_and_every_class_is_trained_on():
+    rows = [[f"text {number}"] for number in range(100)] + [[f" TEXT  {number}"] for number in range(100)] + [["rare"]]
+    held = hold_out(rows, [number % 2 for number in range(200)] + [2], 0.2, seed=0)
+    assert (held[:100] == held[100:200]).all() and held.sum() == 40 and not held[200]
+
+
+def test_a_corpus_is_parted_between_training_and_held_out():
+    survey = Survey.of(Documents(read(texts(600) * 2), ["text"]), seed=0)
+    trained, held = set(chain(*survey.training())), set(chain(*survey.held_out))
+    assert held and not trained & held and trained | held == set(texts(600))
+    assert len(list(survey.training(0.25))) == pytest.approx(0.25 * len(list(survey.training())), rel=0.3)
+
+
+def test_a_stray_blank_line_does_not_join_reviews():
+    lines = texts(60)
+    assert documents([*lines[:20], "", *lines[20:]]) == documents(lines) == [[line] for line in lines]
+
+
+def test_paragraphs_are_documents():
+    assert documents(["a line", "and its end", ""] * 25) == [["a line", "and its end"]] * 25
+
+
+def test_lines_of_one_sentence_run_on_when_pairs_are_needed():
+    assert documents(["It rained.", "We stayed in.", "", "Alone."], True) == [
+        ["It rained.", "We stayed in."],
+        ["Alone."],
+    ]
+    assert len(documents(["It rained. We stayed in.", "It snowed. We went out."], True)) == 2
+
+
+def test_an_endless_line_is_read_whole_in_pieces():
+    line = "Some words here. " * 2000 + "x" * 20_000
+    pieces = list(chain(*documents([line])))
+    assert max(map(len, pieces)) <= LONGEST and "".join(pieces).replace(" ", "") == line.replace(" ", "")
+
+
+def test_sentences_in_korean_and_english():
+    assert sentences("Dr. Kim left. It was late!") == ["Dr. Kim left.", "It was late!"]
+    assert sentences("2024. 1. 2. 비가 왔다. 집에 있었다.") == ["2024. 1. 2. 비가 왔다.", "집에 있었다."]

@@ -1,0 +1,110 @@
+import numpy as np
+import pytest
+from samples import labelled, texts, weights
+from sklearn import metrics
+from sklearn.linear_model import LogisticRegression
+from torch.testing import assert_close
+
+import selftaught
+from selftaught.models.linear import Probe, calibrate
+from selftaught.models.metrics import interval
+
+NEW = labelled(400, seed=8)
+MOODS = [row["mood"] for row in NEW]
+
+
+def test_pretraining_and_a_few_labels_beat_the_baseline(base):
+    scores = selftaught.finetune(base, labelled(60), valid=NEW).record["held_out"]
+    assert scores["accuracy"] > max(scores["baseline_accuracy"], 0.8)
+
+
+def test_evaluate_agrees_with_scikit_learn(classifier):
+    scores, predicted, probabilities = classifier.evaluate(NEW), classifier.predict(NEW), classifier.predict_proba(NEW)
+    assert scores["accuracy"] == metrics.accuracy_score(MOODS, predicted)
+    assert scores["f1"] == pytest.approx(metrics.f1_score(MOODS, predicted, average="macro"))
+    assert scores["loss"] == pytest.approx(metrics.log_loss(MOODS, probabilities), abs=1e-4)
+    assert scores["roc_auc"] == pytest.approx(metrics.roc_auc_score(MOODS, probabilities[:, 1]))
+
+
+def test_the_reported_score_is_the_saved_models(base):
+    model = selftaught.finetune(base, labelled(100), valid=NEW, steps=6, precision="fp32")
+    assert model.record["held_out"]["loss"] == pytest.approx(model.evaluate(NEW)["loss"], abs=1e-4)
+
+
+def test_the_interval_is_wilsons():
+    from scipy.stats import binomtest
+
+    assert interval(7, 9) == pytest.approx(tuple(binomtest(7, 9).proportion_ci(method="wilson")), abs=1e-4)
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+def test_the_probe_is_logistic_regression(classes):
+    generator = np.random.default_rng(0)
+    truth = generator.integers(classes, size=200)
+    vectors = (generator.normal(size=(200, 8)) + np.eye(8)[truth] + 5).astype(np.float32)
+    scaled = (vectors - vectors.mean(0)) / np.sqrt(vectors.var(0).sum())
+    expected = LogisticRegression(C=3, tol=1e-6).fit(scaled, truth).predict_proba(scaled)
+    odds = np.exp(Probe.fit(vectors, truth, classes, 3)(vectors))
+    np.testing.assert_allclose(odds / odds.sum(1, keepdims=True), expected, atol=5e-3)
+
+
+def test_calibration_undoes_overconfidence():
+    generator = np.random.default_rng(0)
+    logits = generator.normal(size=(5000, 3)) * 2
+    truth = (logits + generator.gumbel(size=logits.shape)).argmax(1)
+    assert calibrate(4 * logits, truth)[0] == pytest.approx(0.25, rel=0.1)
+
+
+def test_tuning_learns_what_frozen_vectors_do_not_show(base):
+    """Which of two words comes first hardly shows in a mean of vectors."""
+    rows = [
+        {"text": f"{pair} {text[:20]}", "label": pair}
+        for text in sorted(set(texts(150)))
+        for pair in ("lamp tent mug", "mug tent lamp")
+    ]
+    frozen, tuned = (selftaught.finetune(base, rows, **options) for options in ({"freeze": True}, {"epochs": 8}))
+    assert tuned.record["held_out"]["loss"] < frozen.record["held_out"]["loss"]
+    name = "body.blocks.0.attention.output.weight"
+    assert weights(frozen)[name].equal(weights(base)[name]) and not weights(tuned)[name].equal(weights(base)[name])
+
+
+def test_the_base_is_left_as_it_was(base, classifier):
+    assert_close(weights(base), weights(selftaught.load(base.name)), atol=0, rtol=0)
+
+
+def test_untidy_labels_rare_classes_and_blanks(base, capsys):
+    rows = [
+        {**row, "mood": row["mood"].upper() + " " * (n % 3)} if n % 4 == 0 else row
+        for n, row in enumerate(labelled(30))
+    ]
+    model = selftaught.finetune(base, [*rows, {"review": "odd one", "mood": "007"}, {"review": "unsure", "mood": ""}])
+    assert model.labels == ["007", "bad", "good"]
+    assert "left out 1 row" in capsys.readouterr().err
+
+
+def test_two_rows_are_enough(base):
+    model = selftaught.finetune(base, {"text": ["What a lovely lamp!", "배송 최악이에요"], "label": ["good", "bad"]})
+    assert model.predict(["What a lovely lamp!", "배송 최악이에요"]) == ["good", "bad"]
+
+
+def test_pairs(base):
+    rows = [{"a": row["review"], "b": "It came on a Tuesday.", "mood": row["mood"]} for row in labelled(200)]
+    model = selftaught.finetune(base, rows, text=["a", "b"], steps=3)
+    assert model.predict([(row["a"], row["b"]) for row in rows]) == model.predict(rows)
+    with pytest.raises(selftaught.UserError, match="--text"):
+        model.predict(["only one"])
+
+
+def test_the_end_of_a_long_text_counts_unless_truncated(base):
+    opening = "It came on a Tuesday. " * 30
+    rows = [{"text": opening + row["review"] * 4, "label": row["mood"]} for row in labelled(120)]
+    model = selftaught.finetune(base, rows, steps=4)
+    assert model.evaluate(rows)["accuracy"] > 0.8
+    assert len(set(model.predict(rows, truncate=True))) == 1
+
+
+def test_unknown_labels_count_as_mistakes(classifier):
+    rows = [*NEW[:9], {"review": "What a lovely lamp!", "mood": "so-so"}]
+    assert classifier.evaluate(rows)["accuracy"] == pytest.approx(0.9 * classifier.evaluate(NEW[:9])["accuracy"])
+    with pytest.raises(selftaught.UserError, match="the model's are 'bad', 'good'"):
+        classifier.evaluate({"review": ["x", "y"], "mood": ["1", "0"]})

@@ -1,0 +1,59 @@
+"""What holds for every kind of model, at every precision, on whatever device is present."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from samples import texts
+
+import selftaught
+from selftaught.models.model import VERBS
+
+TEXTS = ["", "a", " ".join(texts(60)), *texts(300, seed=5)]
+
+
+@pytest.fixture(params=["base", "classifier"])
+def model(request):
+    return request.getfixturevalue(request.param)
+
+
+def load(model, precision="auto", **options):
+    return selftaught.load(model.name, precision=precision, device="cpu" if precision == "int8" else "auto", **options)
+
+
+def cosines(first, second):
+    return torch.cosine_similarity(torch.tensor(first), torch.tensor(second))
+
+
+@pytest.mark.parametrize(
+    ("precision", "least"), [("fp32", 0.999999), ("auto", 0.9999), ("bf16", 0.9999), ("int8", 0.997)]
+)
+def test_a_row_does_not_depend_on_its_neighbours_or_much_on_the_precision(model, precision, least):
+    loaded = load(model, precision)
+    together = loaded.embed(TEXTS)
+    assert together.dtype == np.float32 and together.shape == (len(TEXTS), 128)
+    assert cosines(together[:8], np.concatenate([loaded.embed([text]) for text in TEXTS[:8]])).min() > max(
+        least, 0.9999
+    )
+    assert cosines(together, load(model, "fp32").embed(TEXTS)).mean() > least
+
+
+def test_threads_can_share_a_model(model):
+    shared, expected = load(model), load(model, threads=1).embed(TEXTS)
+    with ThreadPoolExecutor(4) as pool:
+        counts = [3, len(TEXTS), 20, 1] * 4
+        for count, vectors in zip(counts, pool.map(lambda count: shared.embed(TEXTS[:count]), counts), strict=True):
+            assert cosines(vectors, expected[:count]).min() > 0.9999
+
+
+def test_no_rows_give_no_vectors(model):
+    assert model.embed([]).shape == (0, 128)
+
+
+def test_an_unsuitable_verb_names_the_suitable_ones(model):
+    missing = [verb for verb in VERBS if not hasattr(model, verb)]
+    assert missing
+    for verb in missing:
+        with pytest.raises(selftaught.UserError, match=", ".join(model.verbs)):
+            getattr(model, verb)

@@ -1,0 +1,152 @@
+"""Every kernel against its plain definition, at random and odd sizes, forward and backward."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+from torch.nn import functional
+from torch.testing import assert_close
+
+from selftaught.ops import Activation, AddNorm, Attend, Layout, Linear, Scope, cross_entropy
+from selftaught.ops.activation import FUNCTIONS
+from selftaught.ops.kernels import binding, probe
+from selftaught.ops.kernels.int8 import sums_are_exact
+from selftaught.ops.kernels.linear import PRODUCTS
+
+quick = settings(max_examples=40, derandomize=True, deadline=None, database=None, phases=[Phase.generate])
+sizes = st.integers(1, 70) | st.sampled_from([128, 257, 384])
+
+
+def random(*shape, spread=1.0):
+    generator = torch.Generator().manual_seed(sum(shape))
+    return (torch.randn(shape, generator=generator) * spread).requires_grad_()
+
+
+def gradients(outputs, leaves):
+    outputs = outputs if isinstance(outputs, tuple) else (outputs,)
+    total = sum((output * random(*output.shape, 1)[..., 0].detach()).sum() for output in outputs)
+    return torch.autograd.grad(total, leaves)
+
+
+def assert_same_op(op, *inputs, leaves=(), tolerance=2e-4):
+    leaves = [*(x for x in inputs if isinstance(x, torch.Tensor)), *op.parameters(), *leaves]
+    expected, trained = op(*inputs), binding.for_training(op, "fp32")(*inputs)
+    assert_close(trained, expected, atol=tolerance, rtol=tolerance)
+    assert_close(gradients(trained, leaves), gradients(expected, leaves), atol=5 * tolerance, rtol=5 * tolerance)
+    with torch.no_grad():
+        arrays = [x.detach().numpy() if isinstance(x, torch.Tensor) else x for x in inputs]
+        bound = binding.for_inference(op, "fp32")(*arrays)
+    bound = tuple(map(torch.from_numpy, bound)) if isinstance(bound, tuple) else torch.from_numpy(bound)
+    assert_close(bound, expected, atol=tolerance, rtol=tolerance)
+
+
+@quick
+@given(sizes, sizes.map(lambda width: width + 3), st.booleans(), st.booleans(), st.booleans(), st.booleans())
+def test_add_norm(rows, width, centred, bias, replaces, updated):
+    norm = AddNorm(width, centred=centred, bias=bias, replaces=replaces)
+    for parameter in norm.parameters():
+        parameter.data = random(width).data
+    assert_same_op(norm, random(rows, width, spread=3), *[random(rows, width, 1)[..., 0]] * updated)
+
+
+@pytest.mark.parametrize("function", FUNCTIONS)
+@quick
+@given(sizes, sizes, st.booleans(), st.sampled_from([1, 4, 30]))
+def test_activation(function, rows, width, gated, spread):
+    assert_same_op(Activation(function, gated), random(rows, width * (1 + gated), spread=spread))
+
+
+@quick
+@given(sizes, sizes, st.sampled_from([0.0, 0.1]), st.sampled_from([1, 40]))
+def test_cross_entropy(rows, classes, smoothing, spread):
+    logits, targets = random(rows, classes, spread=spread), np.arange(rows) * 7 % classes
+    loss = cross_entropy(logits, targets, smoothing)
+    expected = functional.cross_entropy(logits, torch.tensor(targets), reduction="none", label_smoothing=smoothing)
+    assert_close(loss, expected, atol=1e-4, rtol=1e-5)
+    assert_close(gradients(loss, [logits]), gradients(expected, [logits]), atol=1e-4, rtol=1e-4)
+
+
+lengths = st.lists(st.integers(1, 40) | st.sampled_from([131, 300]), min_size=1, max_size=4)
+heads = st.sampled_from([(1, 1), (3, 3), (6, 2)])
+
+
+@settings(quick, max_examples=80)
+@given(
+    lengths, heads, st.sampled_from([2, 10, 26, 32, 64]), st.booleans(), st.none() | st.integers(0, 20),
+    st.sampled_from([None, 100.0]), st.booleans(),
+)  # fmt: skip
+def test_self_attention(lengths, heads, size, causal, window, base, biased):
+    bias = random(heads[0], 21) if biased else None
+    projected = random(sum(lengths), (heads[0] + 2 * heads[1]) * size)
+    attend = Attend(*heads, size, size**-0.5, causal, window, base)
+    assert_same_op(attend, projected, Scope(Layout(lengths), bias), leaves=[bias] * biased)
+
+
+@quick
+@given(lengths, heads, st.sampled_from([3, 32]))
+def test_cross_attention(lengths, heads, size):
+    context = [length * 3 % 37 + 1 for length in lengths]
+    scope = Scope(Layout(lengths), context_layout=Layout(context))
+    query, remote = random(sum(lengths), heads[0] * size), random(sum(context), 2 * heads[1] * size)
+    assert_same_op(Attend(*heads, size, 0.3), query, scope, remote)
+
+
+def skip_unless_usable(name):
+    if not probe.speed(name, "inference"):
+        pytest.skip(f"this CPU has no sound {name} product")
+
+
+def linear_of(inputs, outputs, bias):
+    linear = Linear(inputs, outputs, bias)
+    for parameter in linear.parameters():
+        parameter.data = random(*parameter.shape, 2)[..., 0].detach().contiguous()
+    return linear
+
+
+@pytest.mark.parametrize("name", PRODUCTS)
+@quick
+@given(sizes, sizes, sizes, st.booleans())
+def test_products(name, rows, inputs, outputs, bias):
+    skip_unless_usable(name)
+    linear, hidden = linear_of(inputs, outputs, bias), random(rows, inputs)
+    output = binding.for_inference(linear, name)(hidden.detach().numpy())
+    tolerance = probe.TOLERANCE[name.split()[0]] * 4 * (inputs + 1) ** 0.5
+    assert_close(torch.from_numpy(output), linear(hidden), atol=tolerance, rtol=0)
+
+
+@pytest.mark.parametrize("name", probe.CANDIDATES["training"]["auto"])
+@quick
+@given(sizes, sizes, sizes, st.booleans())
+def test_product_gradients(name, rows, inputs, outputs, bias):
+    skip_unless_usable(name)
+    linear, hidden = linear_of(inputs, outputs, bias), random(rows, inputs)
+    leaves = [hidden, *linear.parameters()]
+    tolerance = probe.TOLERANCE[name.split()[0]] * 4 * max(rows, outputs) ** 0.5
+    got = gradients(binding.for_training(linear, name)(hidden), leaves)
+    assert_close(got, gradients(linear(hidden), leaves), atol=tolerance, rtol=0)
+
+
+@pytest.mark.parametrize("name", ["int16", "int8 weights", "int8"])
+@pytest.mark.parametrize("row", [np.ones(4096), np.eye(4096)[0] * 1e6, np.zeros(4096), -np.ones(4096) * 1e-12])
+def test_integer_sums_never_saturate(name, row):
+    if name == "int8" and not sums_are_exact():
+        assert probe.speed(name, "inference") == 0
+        return
+    matrix = np.tile(row.astype(np.float32), (9, 1))
+    np.testing.assert_allclose(PRODUCTS[name](matrix)(matrix), matrix @ matrix.T, rtol=2e-3, atol=1e-30)
+
+
+@pytest.mark.parametrize("name", ["int16", "int8 weights", "int8"])
+def test_an_integer_row_ignores_its_neighbours(name):
+    skip_unless_usable(name)
+    product, rows = PRODUCTS[name](random(50, 96).detach().numpy()), random(21, 96).detach().numpy()
+    rows[3] *= 1e4
+    np.testing.assert_allclose(product(rows)[:1], product(rows[:1]), rtol=1e-6)
+
+
+def test_nan_survives_an_integer_product():
+    rows = np.ones((2, 40), dtype=np.float32)
+    rows[1, 7] = np.nan
+    output = PRODUCTS["int16"](np.ones((5, 40), dtype=np.float32))(rows)
+    assert np.isfinite(output[0]).all() and np.isnan(output[1]).all()

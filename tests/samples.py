@@ -1,0 +1,64 @@
+"""Small data for tests: the demo's made-up reviews, and tiny random checkpoints in the published format."""
+
+import json
+import runpy
+import string
+from pathlib import Path
+
+import pytest
+import torch
+
+ROOT = Path(__file__).parent.parent
+reviews = runpy.run_path(str(ROOT / "examples" / "reviews.py"))["reviews"]
+VOCABULARY = ["[CLS]", "[PAD]", "[SEP]", "[UNK]", "[MASK]", *string.ascii_lowercase, *".,!"]
+VOCABULARY += [f"##{letter}" for letter in string.ascii_lowercase]
+
+
+def texts(count, seed=1):
+    return [text for text, _ in reviews(count, seed)]
+
+
+def labelled(count, seed=2):
+    return [{"review": text, "mood": mood} for text, mood in reviews(count, seed)]
+
+
+def weights(model):
+    return {name: tensor.detach().cpu() for name, tensor in model.network.named_parameters()}
+
+
+def scrambled(module, spread=0.2):
+    """Every parameter random, norms and biases included, so that a mix-up of any two shows."""
+    with torch.no_grad():
+        for parameter in module.parameters():
+            parameter.add_(torch.randn_like(parameter) * spread)
+    return module.eval()
+
+
+def publish(folder, class_name, **options):
+    """Saves a tiny random `transformers` encoder with a vocabulary of letters, and returns it."""
+    import transformers
+
+    kind = getattr(transformers, class_name)
+    sizes = {"hidden_size": 32, "num_hidden_layers": 3, "num_attention_heads": 4}
+    sizes["hidden_dim" if "Distil" in class_name else "intermediate_size"] = 40
+    ids = {"pad_token_id": 1, "bos_token_id": 0, "eos_token_id": 2, "cls_token_id": 0, "sep_token_id": 2}
+    config = kind.config_class(vocab_size=len(VOCABULARY), max_position_embeddings=66, **sizes | ids | options)
+    model = scrambled(kind(config))
+    model.save_pretrained(folder)
+    (folder / "vocab.txt").write_text("\n".join(VOCABULARY))
+    return model
+
+
+def edit_json(file, **changes):
+    file.write_text(json.dumps(json.loads(file.read_text()) | changes))
+
+
+def from_hub(name, **options):
+    import selftaught
+
+    try:
+        return selftaught.load(name, **options)
+    except selftaught.UserError as error:
+        if "the hub" not in str(error):
+            raise
+        pytest.skip(str(error))

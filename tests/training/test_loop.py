@@ -1,0 +1,181 @@
+"""The loop's promises: exact accumulation, exact resuming, budgets, and a safe end to any trouble."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+from samples import labelled, texts, weights
+from torch.testing import assert_close
+
+import selftaught
+from selftaught.checkpoints.folder import snapshots
+from selftaught.models import masked_words
+from selftaught.nn import Batch
+from selftaught.ops import runtime
+from selftaught.training import loop
+from selftaught.training.budget import Budget
+from selftaught.training.loop import Job, Loop, Phase
+from selftaught.training.optimiser import Group, Optimiser
+
+CPU = {"device": "cpu"}  # sums on a GPU have no fixed order
+
+
+def toy_job(objective=None, **options):
+    layer = torch.nn.Linear(3, 1)
+    phase = Phase(
+        objective or (lambda rows: (layer(rows).square().sum(), len(rows))),
+        Optimiser([Group(list(layer.parameters()), 0.1)]),
+    )
+    return Job(layer, [phase], lambda step: [torch.ones(2, 3)], steps_per_epoch=7, seed=0, **options)
+
+
+def run_toy(job, budget):
+    return Loop(job, budget, runtime.Runtime("cpu"), lambda state: None).run()
+
+
+def interrupt_at(monkeypatch, step):
+    original = Loop._step
+
+    def stepping(self, stop):
+        if self.history.steps == step - 1:
+            os.kill(os.getpid(), signal.SIGTERM)
+        original(self, stop)
+
+    monkeypatch.setattr(Loop, "_step", stepping)
+
+
+def test_the_optimiser_equals_torch_with_clipping():
+    ours, theirs = (torch.nn.Parameter(torch.linspace(-1, 1, 50)) for _ in range(2))
+    optimiser, oracle = (
+        Optimiser([Group([ours], 0.1, 0.05)]),
+        torch.optim.AdamW([theirs], 0.05, (0.9, 0.98), weight_decay=0.05),
+    )
+    for spread in (0.01, 10, 0.1):
+        theirs.grad = torch.randn(50) * spread
+        ours.grad = theirs.grad * 7
+        optimiser.step(7, optimiser.gradient_norm(), pace=0.5)
+        torch.nn.utils.clip_grad_norm_([theirs], 1.0)
+        oracle.step()
+    assert_close(ours, theirs)
+
+
+def test_accumulating_a_short_and_a_long_example_equals_one_batch(base):
+    def batch_of(*lengths):
+        inputs = Batch.of([np.arange(length) + 300 for length in lengths])
+        places = np.flatnonzero(inputs.layout.positions % 3 == 0)
+        return masked_words.MaskedBatch(
+            inputs, places, inputs.ids[places], np.full(len(lengths), masked_words.UNPAIRED)
+        )
+
+    network, fp32 = selftaught.load(base.name).network, runtime.Runtime("cpu", "fp32")
+    phase = Phase(
+        partial(masked_words.objective, fp32.for_training(network)), Optimiser([Group(list(network.parameters()), 0)])
+    )
+    stepper, results = Loop(toy_job(), Budget(steps=1), fp32, print), []
+    for batches in ([batch_of(11), batch_of(101)], [batch_of(11, 101)]):
+        loss, count = stepper.gradients(phase, batches)
+        results.append((loss / count, [one.grad / count for one in network.parameters() if one.grad is not None]))
+    assert_close(*results, atol=1e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize("verb", ["fast", "paper", "finetune"])
+def test_resuming_in_the_second_epoch_gives_the_weights_of_an_unbroken_run(base, tmp_path, monkeypatch, verb):
+    if verb == "finetune":
+        run = partial(selftaught.finetune, base, labelled(250), epochs=3, **CPU)
+    else:
+        run = partial(selftaught.train, "bert", texts(300), epochs=3, recipe=verb, **CPU)
+    unbroken = run(tmp_path / "unbroken")
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        interrupt_at(patch, unbroken.record["history"]["steps"] // 2)
+        run(tmp_path / "broken")
+    assert selftaught.load(tmp_path / "broken").record["finished"] is False
+    resumed = run(tmp_path / "broken", resume=True)
+    assert_close(weights(resumed), weights(unbroken), atol=0, rtol=0)
+    assert resumed.record["held_out"] == unbroken.record["held_out"]
+    assert not snapshots(tmp_path / "broken")
+    assert_close(weights(run(tmp_path / "broken", resume=True)), weights(unbroken), atol=0, rtol=0)
+
+
+def test_a_killed_run_loads_and_resumes(tmp_path):
+    (data := tmp_path / "texts.txt").write_text("\n".join(texts(300)), "utf-8")
+    command = [sys.executable, "-m", "selftaught", "train", "bert", data, "--steps", "40", "--device", "cpu"]
+    with subprocess.Popen([*command, "--out", tmp_path / "killed"]) as process:
+        while not snapshots(tmp_path / "killed") and process.poll() is None:
+            time.sleep(0.01)
+        process.kill()
+    assert selftaught.load(tmp_path / "killed").embed(["usable"]).shape == (1, 128)
+    resumed = selftaught.train("bert", data, tmp_path / "killed", steps=40, resume=True, **CPU)
+    assert_close(weights(resumed), weights(selftaught.train("bert", data, steps=40, **CPU)), atol=0, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [({"data": texts(61)}, "data is different"), ({"seed": 1}, "--seed was 0, now 1"), ({"steps": 9}, "--steps")],
+)
+def test_resuming_with_other_data_or_settings_is_refused(tmp_path, monkeypatch, change, message):
+    options = {"kind": "bert", "data": texts(60), "out": tmp_path, "steps": 5}
+    interrupt_at(monkeypatch, 2)
+    with pytest.raises(KeyboardInterrupt):
+        selftaught.train(**options)
+    with pytest.raises(selftaught.UserError, match=message):
+        selftaught.train(**options | change, resume=True)
+    with pytest.raises(selftaught.UserError, match="--resume"):
+        selftaught.train(**options)
+
+
+def test_repeated_nan_stops_the_run_and_keeps_a_good_model(tmp_path, monkeypatch):
+    objective, calls = masked_words.objective, []
+
+    def diverging(network, batch):
+        calls.append(None)
+        loss, count = objective(network, batch)
+        return loss * (np.nan if len(calls) > 3 else 1), count
+
+    monkeypatch.setattr(masked_words, "objective", diverging)
+    with pytest.raises(selftaught.UserError, match="not a number"):
+        selftaught.train("bert", texts(60), tmp_path, steps=1000)
+    assert len(calls) == 3 + loop.MOST_RETRIES + 1
+    assert np.isfinite(selftaught.load(tmp_path).embed(["still good"])).all()
+
+
+def test_epochs_become_steps():
+    assert run_toy(toy_job(), Budget(epochs=2.5)).steps == 18
+
+
+def test_minutes_end_on_time_with_the_schedule_complete(monkeypatch):
+    now, paces = [0.0], []
+    monkeypatch.setattr(time, "monotonic", lambda: now[0])
+    job = toy_job(closing_seconds=5)
+    job.batches = lambda step: now.__setitem__(0, now[0] + (0.1 if step < 200 else 0.3)) or [torch.ones(2, 3)]
+    job.phases[0].optimiser.step = lambda count, norm, pace: paces.append(pace)
+    run_toy(job, Budget(minutes=2, started=-20))
+    assert now[0] == pytest.approx(120 - 20 - 5, abs=0.4)
+    assert paces[0] < 0.05 and max(paces) == 1 and paces[-1] < 0.01
+
+
+def test_the_weights_with_the_best_held_out_loss_are_kept():
+    losses, seen = iter([5, 3, 1, 2, 4]), []
+    job = toy_job()
+    job.validate = lambda: seen.append(job.network.weight.clone()) or next(losses)
+    assert run_toy(job, Budget(steps=8)).kept_step == 4
+    assert torch.equal(job.network.weight, seen[2]) and not torch.equal(seen[2], seen[4])
+
+
+def test_training_leaves_the_callers_threads_and_random_numbers_alone():
+    state, threads = torch.get_rng_state(), torch.get_num_threads()
+    selftaught.train("bert", texts(30), steps=2, threads=1)
+    assert torch.equal(torch.get_rng_state(), state) and torch.get_num_threads() == threads
+
+
+def test_a_container_gets_only_its_share_of_the_cores(monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 64)
+    monkeypatch.setattr(os, "cpu_count", lambda: 64)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(64)), raising=False)
+    monkeypatch.setattr("joblib.externals.loky.backend.context._cpu_count_cgroup", lambda _: 2)
+    assert runtime.Runtime("cpu").threads == 2
