@@ -52,7 +52,7 @@ def test_calibration_undoes_overconfidence():
     generator = np.random.default_rng(0)
     logits = generator.normal(size=(5000, 3)) * 2
     truth = (logits + generator.gumbel(size=logits.shape)).argmax(1)
-    assert calibrate(4 * logits, truth)[0] == pytest.approx(0.25, rel=0.1)
+    assert calibrate(4 * logits, truth) == pytest.approx(0.25, rel=0.1)
 
 
 def test_tuning_learns_what_frozen_vectors_do_not_show(base):

@@ -51,7 +51,8 @@ def _network(family: Family, config: dict[str, Any], stored: dict[str, Tensor], 
         return any(name in own or name.rpartition(".")[0] in own for name in stored)
 
     network = empty_network(architecture.config, {h: architecture.heads[h] for h in family.heads if present(h)})
-    table, tensors, used = name_table(family, network), {}, set()
+    table, used = name_table(family, network), set()
+    tensors: dict[str, Tensor] = {}
     first_names = {id(parameter): name for name, parameter in network.named_parameters()}
     for name, parameter in network.named_parameters(remove_duplicate=False):
         theirs = table[name]
@@ -145,7 +146,7 @@ def _read(files: Files) -> Checkpoint:
     network = _network(FAMILIES[config["model_type"]], config, files.tensors(), files.name)
     if tokenizer.size > network.body.config.vocab_size:
         raise mismatch(files.name, ["the tokenizer has more tokens than the embeddings"])
-    settings = {"window": options.get("model_max_length") or 1e9} | _sentence_settings(files, tokenizer)
+    settings: dict[str, Any] = {"window": options.get("model_max_length") or 1e9} | _sentence_settings(files, tokenizer)
     settings["window"] = int(min(settings["window"], network.body.config.max_length))
     if "classes" not in network.heads:
         return Checkpoint("bert", network, tokenizer, Settings(**settings), {"base": files.name})

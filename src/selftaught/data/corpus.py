@@ -111,10 +111,11 @@ class Corpus:
                 starts.write((self.counts.sum() + np.cumsum([len(span) for span in spans], dtype=np.int64)).tobytes())
                 continued.write(bytes(place + 1 < len(one) for one in cuts for place in range(len(one))))
                 self.counts += np.bincount(ids, minlength=tokenizer.size)
-            self.tokens, self.starts, self.continued = (
+            arrays: Iterator[np.ndarray] = (
                 np.asarray(np.memmap(file, kind, "r")) if file.tell() else np.zeros(0, kind)
                 for file, kind in zip((tokens, starts, continued), kinds, strict=True)
             )
+            self.tokens, self.starts, self.continued = arrays
 
     def __len__(self) -> int:
         return len(self.continued)

@@ -3,12 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import pairwise
 from typing import TypeVar
 
 import numpy as np
 
 Item = TypeVar("Item")
+BLOCK = 4096  # places in the order that are worked out at once
 
 
 def split_evenly(items: list[Item], count: int) -> list[list[Item]]:
@@ -67,14 +69,22 @@ class Order:
     def at(self, step: int) -> np.ndarray:
         epoch, index = divmod(step, self.steps_per_epoch)
         start, stop = (self.examples * edge // self.steps_per_epoch for edge in (index, index + 1))
-        keys = np.random.default_rng([self.seed, epoch]).integers(1 << 63, size=(4, 2), dtype=np.uint64) | 1
-        bits = max((self.examples.bit_length() + 1) // 2, 2)
-        numbers, outside = np.arange(start, stop, dtype=np.uint64), np.ones(stop - start, dtype=bool)
-        while outside.any():  # the cipher permutes a power of four; going round again comes back in range
-            high, low = numbers[outside] >> bits, numbers[outside] & ((1 << bits) - 1)
-            for offset, factor in keys:
-                mixed = (low + offset) * factor
-                high, low = low, high ^ ((mixed ^ (mixed >> 32)) * factor >> (64 - bits))
-            numbers[outside] = high << bits | low
-            outside = numbers >= self.examples
-        return numbers.astype(np.int64)
+        first = start - start % BLOCK
+        blocks = [_shuffled(self.examples, self.seed, epoch, block) for block in range(first, stop, BLOCK)]
+        return np.concatenate(blocks)[start - first : stop - first]
+
+
+@lru_cache(maxsize=4)
+def _shuffled(examples: int, seed: int, epoch: int, start: int) -> np.ndarray:
+    keys = np.random.default_rng([seed, epoch]).integers(1 << 63, size=(4, 2), dtype=np.uint64) | 1
+    bits = max((examples.bit_length() + 1) // 2, 2)
+    numbers = np.arange(start, min(start + BLOCK, examples), dtype=np.uint64)
+    outside = np.ones(len(numbers), dtype=bool)
+    while outside.any():  # the cipher permutes a power of four; going round again comes back in range
+        high, low = numbers[outside] >> bits, numbers[outside] & ((1 << bits) - 1)
+        for offset, factor in keys:
+            mixed = (low + offset) * factor
+            high, low = low, high ^ ((mixed ^ (mixed >> 32)) * factor >> (64 - bits))
+        numbers[outside] = high << bits | low
+        outside = numbers >= examples
+    return numbers.astype(np.int64)

@@ -71,7 +71,7 @@ class Tokenizer:
 
     def _frame(self, parts: int) -> list[tuple[int | None, int, int]]:
         """(special token or None for the text, which text, segment), read off a framed example."""
-        example = self.pipeline.encode(*["a"] * parts)
+        example = self.pipeline.encode("a", "a" if parts == 2 else None)
         slots = zip(example.ids, example.special_tokens_mask, example.sequence_ids, example.type_ids, strict=True)
         frame: list[tuple[int | None, int, int]] = []
         for token, special, part, segment in slots:

@@ -43,7 +43,7 @@ class Bert(TextModel):
         if mask not in ids:
             raise UserError("The text has no [MASK]. Write [MASK] in place of each word to guess.")
         guesses = []
-        for place in np.flatnonzero(np.array(ids) == mask):
+        for place in np.flatnonzero(np.array(ids) == mask).tolist():
             start = max(min(place - room // 2, len(ids) - room), 0)  # in a long text, the window around it
             batch = Batch.of([self.tokenizer.framed(ids[start : start + room])[0]])
             own = np.flatnonzero(batch.ids == mask)[ids[start:place].count(mask)]

@@ -9,6 +9,7 @@ from ..data.corpus import Corpus
 from ..nn import HeadConfig, Network, Transformer, TransformerConfig
 from ..ops import Linear
 from .masked_words import PAPER_RATE
+from .shortlist import DRAWN
 from .word_vectors import word_vectors
 
 WINDOW = 128
@@ -21,10 +22,11 @@ class Recipe:
     masking: float
     rate: float  # at a width of 256; wider networks learn more slowly
     step_tokens: int
+    halving: float = 0.0  # the share of passages cut in two and matched
     decay: float = 0.01
 
 
-RECIPES = {"fast": Recipe(0.4, 2e-3, 1024), "paper": Recipe(PAPER_RATE, 1e-3, 2048)}
+RECIPES = {"fast": Recipe(0.4, 1.5e-3, 1536, halving=0.9), "paper": Recipe(PAPER_RATE, 7e-4, 2048)}
 ADAPTING = Recipe(PAPER_RATE, 2e-4, 2048)
 
 
@@ -42,7 +44,7 @@ def shape(recipe: str, vocab_size: int, layers: int, width: int) -> TransformerC
 def flops_per_token(config: TransformerConfig, masking: float) -> float:
     """For a training step, with an allowance for all that is not a matrix product."""
     block = config.width * (4 * config.width + (2 + config.gated) * config.feed_forward + 400)
-    return 6 * (config.layers * block + masking * config.vocab_size * (config.width + 25))
+    return 6 * (config.layers * block + masking * min(config.vocab_size, 2 * DRAWN) * (config.width + 25))
 
 
 def head_configs(config: TransformerConfig, next_sentence: bool) -> dict[str, HeadConfig]:
@@ -54,10 +56,14 @@ def head_configs(config: TransformerConfig, next_sentence: bool) -> dict[str, He
 def new_network(config: TransformerConfig, next_sentence: bool, corpus: Corpus, pairs: float, seed: int) -> Network:
     """A network that starts out knowing how common each token is, and which tokens keep company."""
     network = Network(Transformer(config), head_configs(config, next_sentence))
-    network.body.embeddings.tokens.weight.copy_(0.05 * word_vectors(corpus, config.width, pairs, seed))
-    network.heads["words"].output.bias.copy_(torch.from_numpy(corpus.log_frequencies()))
-    if config.norm_first:
-        for name, module in network.body.blocks.named_modules():
-            if isinstance(module, Linear):  # each block starts as the identity
-                nn.init.normal_(module.weight, std=0 if name.endswith("output") else 0.5 * config.width**-0.5)
+    words, fast = network.heads["words"], config.norm_first
+    # The next-sentence task is about topic, and is learned several times sooner from topic alone.
+    vectors = word_vectors(corpus, config.width, 0 if next_sentence else 0.5, pairs, seed)
+    network.body.embeddings.tokens.weight.copy_(vectors * (0.1 if fast else 0.05))
+    words.output.bias.copy_(torch.from_numpy(corpus.log_frequencies()))
+    nn.init.eye_(words.dense.weight)
+    for name, module in network.body.blocks.named_modules():
+        if isinstance(module, Linear):
+            identity = fast and name.endswith("output")  # so that each block starts by changing nothing
+            nn.init.normal_(module.weight, std=0 if identity else (0.5 if fast else 0.7) * config.width**-0.5)
     return network

@@ -26,6 +26,7 @@ from . import bert_recipes, masked_words
 from .bert import Bert, scoring_batches
 from .bert_recipes import ADAPTING, LADDER, RECIPES, SIZES, WINDOW, Recipe, flops_per_token
 from .masked_words import PAPER_RATE, Masker
+from .shortlist import Sampler
 from .text import announce
 from .training import Training
 
@@ -49,7 +50,7 @@ def _tokens_seen(budget: Budget, survey: Survey, recipe: Recipe, flops: float, c
 def _choose_shape(choices: Choices, budget: Budget, survey: Survey, flops: float) -> TransformerConfig:
     """The largest network that both the budget and the corpus can feed."""
     recipe = RECIPES[choices.recipe]
-    vocab_size = choices.vocab_size or int(np.clip(2 ** round(math.log2(7 * survey.tokens**0.5)), 1024, 8192))
+    vocab_size = choices.vocab_size or int(np.clip(2 ** round(math.log2(12 * survey.tokens**0.5)), 1024, 16_384))
     if choices.size:
         return bert_recipes.shape(choices.recipe, vocab_size, *SIZES[choices.size])
     shapes = [bert_recipes.shape(choices.recipe, vocab_size, *rung) for rung in LADDER]
@@ -99,7 +100,9 @@ def _adapted(base: Checkpoint, next_sentence: bool, corpus: Corpus) -> Network:
 
 def _job(training: Training, checkpoint: Checkpoint, recipe: Recipe, corpus: Corpus, held_out: Corpus) -> Job:
     network, runtime = checkpoint.network.requires_grad_(), training.runtime
-    tuned, masker = runtime.for_training(network), Masker(checkpoint, corpus, recipe.masking)
+    # A published model knows words that this corpus lacks; a shortlist by frequency would let them drift.
+    sampler = None if recipe is ADAPTING else Sampler(corpus.log_frequencies())
+    tuned, masker = runtime.for_training(network), Masker(checkpoint, corpus, recipe.masking, recipe.halving, sampler)
     length = len(corpus.tokens) / len(corpus) * (1 + masker.paired * corpus.continued.mean())
     length += checkpoint.tokenizer.overhead(1)
     order = Order(len(corpus), max(round(checkpoint.record["plan"]["step_tokens"] / length), 1), training.seed)
@@ -181,8 +184,8 @@ def train_bert(training: Training, choices: Choices, base: Checkpoint | None, ba
     config = checkpoint.network.body.config
     part = f" (a random {plan['share']:.1%} of the text, more than the time allows for)" if plan["share"] < 1 else ""
     say(
-        f"{'Resuming' if saved else 'Training'} {config.layers} layers × {config.width} with {tokenizer.size:,} subwords "
-        f"on {len(corpus.tokens):,} tokens{part} for {Budget(**plan['budget'])}"
+        f"{'Resuming' if saved else 'Training'} {config.layers} layers × {config.width} with {tokenizer.size:,} "
+        f"subwords on {len(corpus.tokens):,} tokens{part} for {Budget(**plan['budget'])}"
     )
     training.fit(
         checkpoint, _job(training, checkpoint, ADAPTING if base else RECIPES[choices.recipe], corpus, held_out)

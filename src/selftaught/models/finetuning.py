@@ -31,7 +31,7 @@ from ..training.loop import Job, Phase
 from ..training.optimiser import Group, Optimiser
 from .bert_recipes import flops_per_token
 from .classifier import Classifier, class_numbers, labelled_rows
-from .linear import BASELINE, Probe, baseline_accuracy, best_strength, calibrate
+from .linear import BASELINE, Probe, baseline_accuracy, best_strength, calibrate, calibrated_error
 from .metrics import classification_scores
 from .passages import Passages, Row
 from .training import Training
@@ -39,7 +39,8 @@ from .training import Training
 FEW_LABELS = 5000
 ENOUGH_TO_JUDGE = 30  # held-out rows; with fewer, the default is to leave the body as it is
 STEP_ROWS = 32
-BODY_RATE, HEAD_RATE = 2e-4, 1e-3  # the body's at a width of 384 and six layers
+SMOOTHING = 0.1
+BODY_RATE, HEAD_RATE = 3e-4, 1e-3  # the body's at a width of 384 and six layers
 
 
 @dataclass
@@ -79,8 +80,8 @@ def _read(training: Training, label: str | None, task: str | None) -> Labelled:
     measured = len(classes) > 20 and any(re.fullmatch(r"-?\d*[.,]\d+", name) for name in classes)
     if task is None and (measured or len(classes) > max(0.8 * len(rows), 20)):
         raise UserError(
-            f"{table.name}: {column!r} has {len(classes):,} values in {len(rows):,} rows ({listed(classes, 3)}), which do "
-            "not look like classes. Name another column with --label, or insist with --task classify."
+            f"{table.name}: {column!r} has {len(classes):,} values in {len(rows):,} rows ({listed(classes, 3)}), "
+            "which do not look like classes. Name another column with --label, or insist with --task classify."
         )
     truth = class_numbers(labels, classes, table.name)
     if training.valid is None:
@@ -161,7 +162,8 @@ class FineTuning:
         data, training, config = self.data, self.training, self.network.body.config
         tuned = partial(logits_of, training.runtime.for_training(self.network), self.checkpoint.settings.pooling)
         self.network.requires_grad_(False)
-        blocks, head = list(self.network.body.blocks.requires_grad_().parameters()), self.head.output.requires_grad_()
+        top = self.network.body.blocks[-max(config.layers // 2, 3) :]  # tuning the lower half too gains nothing
+        blocks, head = list(top.requires_grad_().parameters()), self.head.output.requires_grad_()
         rate = BODY_RATE * min(384 / config.width * (6 / config.layers) ** 0.5, 2)
         optimiser = Optimiser([Group(blocks, rate, 0.01), Group(list(head.parameters()), HEAD_RATE)])
         order = Order(len(data.trained), int(np.clip(4096 // self.lengths.mean(), 8, STEP_ROWS)), training.seed)
@@ -172,12 +174,12 @@ class FineTuning:
             return [(self.passages.select(part, most_windows, seed), data.truth[part]) for part in parts]
 
         def objective(batch: tuple[Passages, np.ndarray]) -> tuple[Tensor, float]:
-            return cross_entropy(tuned(batch[0]), batch[1]).sum(), len(batch[1])
+            return cross_entropy(tuned(batch[0]), batch[1], SMOOTHING).sum(), len(batch[1])
 
         def validate() -> float:
             # Tuning makes a model overconfident before it makes it wrong, and confidence can be mended.
             logits = torch.cat([tuned(passages) for passages, _ in split(data.held)]).float().cpu().numpy()
-            return calibrate(logits, data.truth[data.held])[1] if np.isfinite(logits).all() else math.nan
+            return calibrated_error(logits, data.truth[data.held]) if np.isfinite(logits).all() else math.nan
 
         reread = self.lengths.sum() if self.checkpoint.record["plan"]["refit"] else self.lengths[data.held].sum()
         return Job(
@@ -187,7 +189,7 @@ class FineTuning:
             order.steps_per_epoch,
             training.seed,
             validate if len(data.held) >= ENOUGH_TO_JUDGE else None,
-            validations=2,
+            validations=1,
             warm_up=0.1,
             cool_down=0.9,
             closing_seconds=1 + reread * self.token_seconds,
@@ -206,7 +208,7 @@ class FineTuning:
             probe = Probe(*(one.detach().cpu().numpy() for one in self.head.output.parameters()))
             held_vectors = self.features(data.held)
         logits, truth = probe(held_vectors), data.truth[data.held]
-        factor, _ = calibrate(logits, truth)
+        factor = calibrate(logits, truth)
         self.set_head(fit(vectors, data.truth) if plan["refit"] else probe, factor)
         return classification_scores(softmax(logits * factor, axis=1), truth) | self.checkpoint.record["baseline"]
 
@@ -232,15 +234,14 @@ def finetune(
     request = training.request(data=data.digest(), model=base_name, freeze=freeze, truncate=truncate)
     if saved and training.run.state is None:
         return saved
-    say(
-        f"  {counted(len(data.rows), 'labelled row')} in {len(data.classes):,} classes, {len(data.held):,} of them held out"
-    )
+    say(f"  {counted(len(data.rows), 'labelled row')} in {len(data.classes):,} classes, {len(data.held):,} held out")
     if saved:
         checkpoint = saved
     else:
         network = Network(copy.deepcopy(base.network.body), {"classes": HeadConfig(len(data.classes), norm=True)})
-        names = {"text_columns": tuple(data.columns), "label_column": data.label}
-        settings = replace(base.settings, labels=tuple(data.classes), **names)
+        settings = replace(
+            base.settings, labels=tuple(data.classes), text_columns=tuple(data.columns), label_column=data.label
+        )
         record = {"base": base_name, "request": request, "baseline": _baseline(data)}
         checkpoint = Checkpoint("classifier", network, base.tokenizer, settings, record)
     tuning = FineTuning(training, data, checkpoint, truncate)

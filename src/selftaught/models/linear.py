@@ -15,7 +15,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_union
 
-STRENGTHS = (0.3, 1.0, 3.0, 10.0, 30.0, 100.0)  # scikit-learn's C, for vectors scaled to length 1
+STRENGTHS = (0.3, 1.0, 3.0, 10.0)  # scikit-learn's C, for vectors scaled to length 1
 BASELINE = "TF-IDF with logistic regression"
 
 
@@ -23,12 +23,19 @@ def log_loss(logits: np.ndarray, truth: np.ndarray) -> float:
     return float(-log_softmax(logits, axis=1)[np.arange(len(truth)), truth].mean())
 
 
-def calibrate(logits: np.ndarray, truth: np.ndarray) -> tuple[float, float]:
-    """The factor on the logits that fits these rows best, and the loss with it. Few rows barely move it."""
+def calibrate(logits: np.ndarray, truth: np.ndarray) -> float:
+    """The factor on the logits that fits these rows best. Few rows barely move it."""
     fit = minimize_scalar(
         lambda log: log_loss(logits * math.exp(log), truth) + 2 * log**2 / len(truth), bounds=(-3, 2), method="bounded"
     )
-    return math.exp(fit.x), log_loss(logits * math.exp(fit.x), truth)
+    return math.exp(fit.x)
+
+
+def calibrated_error(logits: np.ndarray, truth: np.ndarray) -> float:
+    """The Brier score after calibration: steadier than accuracy, and closer to it than the log loss is."""
+    errors = np.exp(log_softmax(logits * calibrate(logits, truth), axis=1))
+    errors[np.arange(len(truth)), truth] -= 1
+    return float(np.square(errors).sum(1).mean())
 
 
 def _fit(model: Any, features: Any, truth: np.ndarray) -> Any:

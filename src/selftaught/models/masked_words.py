@@ -1,13 +1,18 @@
-"""BERT's two tasks: restoring masked subwords, and telling a next sentence from a random one."""
+"""BERT's tasks: restoring masked subwords, and telling a next sentence from a random one.
+
+The fast recipe has another in place of the second: matching the two halves of a passage. It teaches the
+mean vector to say what a text is about, which masked words alone do not.
+"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from ..checkpoints.checkpoint import Checkpoint
 from ..data.corpus import Corpus, Cutter, Document
@@ -17,8 +22,10 @@ from ..data.tokenizer import Ids, Tokenizer
 from ..nn import Batch, Network, pool
 from ..ops import cross_entropy
 from .metrics import interval
+from .shortlist import Sampler, Shortlist, vocabulary_loss
 
 PAPER_RATE = 0.15
+SHARPNESS = 7  # on cosines, in the matching loss
 IS_NEXT, IS_RANDOM, UNPAIRED = 0, 1, -1
 
 
@@ -73,21 +80,40 @@ class MaskedBatch:
     places: np.ndarray  # (targets,) where the chosen tokens are
     targets: np.ndarray  # (targets,) what stood there
     follows: np.ndarray  # (sequences,) IS_NEXT, IS_RANDOM or UNPAIRED
+    shortlist: Shortlist | None = None
+    halves: int = 0  # how many of the first sequences are halves of passages, each beside its other half
 
 
 class Masker:
-    def __init__(self, checkpoint: Checkpoint, corpus: Corpus, rate: float) -> None:
-        self.tokenizer, self.corpus, self.rate = checkpoint.tokenizer, corpus, rate
+    """`halving` is the share of passages that are cut in two, to be matched. `sampler` shortlists words."""
+
+    def __init__(
+        self, checkpoint: Checkpoint, corpus: Corpus, rate: float, halving: float = 0, sampler: Sampler | None = None
+    ) -> None:
+        self.tokenizer, self.corpus, self.rate, self.sampler = checkpoint.tokenizer, corpus, rate, sampler
         self.paired = "next_sentence" in checkpoint.network.heads
+        self.halving = 0 if self.paired else halving
         self.segmented = checkpoint.network.body.config.segments > 1
         self.ordinary = np.ones(self.tokenizer.size, dtype=bool)
         self.ordinary[self.tokenizer.special_ids] = False
         self.replacements = np.flatnonzero(self.ordinary)
 
     def batches(self, spans: Sequence[int] | np.ndarray, budget: int, seed: Sequence[int]) -> list[MaskedBatch]:
-        generator = np.random.default_rng(seed)
-        examples = [self._example(span, generator) for span in spans]
-        return [self._masked(examples[part], generator) for part in fill([len(one[0]) for one in examples], budget)]
+        generator, spans = np.random.default_rng(seed), np.asarray(spans, dtype=np.int64)
+        lengths = (self.corpus.starts[spans + 1] - self.corpus.starts[spans]) * (1 + self.paired) + 3
+        return [self._batch(spans[part], generator) for part in fill(lengths, budget)]
+
+    def _batch(self, spans: np.ndarray, generator: np.random.Generator) -> MaskedBatch:
+        halves, whole = [], []
+        for span, halved, share in zip(
+            spans, generator.random(len(spans)), generator.uniform(0.25, 0.75, len(spans)), strict=True
+        ):
+            if halved < self.halving and len(ids := self.corpus[span]) >= 4:
+                middle = round(share * len(ids))
+                halves += [(*self.tokenizer.framed(half), UNPAIRED) for half in (ids[:middle], ids[middle:])]
+            else:
+                whole.append(self._example(span, generator))
+        return replace(self._masked(halves + whole, generator), halves=len(halves))
 
     def _example(self, span: int, generator: np.random.Generator) -> tuple[Ids, Ids, int]:
         if not (self.paired and self.corpus.continued[span]):
@@ -105,7 +131,9 @@ class Masker:
         targets, fate = inputs.ids[places], generator.random(len(places))
         swapped = np.where(fate < 0.9, generator.choice(self.replacements, len(places)), targets)
         inputs.ids[places] = np.where(fate < 0.8, self.tokenizer.id_of("mask") or 0, swapped)
-        return MaskedBatch(inputs, places, targets, np.array(follows))
+        return MaskedBatch(
+            inputs, places, targets, np.array(follows), self.sampler(targets, generator) if self.sampler else None
+        )
 
 
 def pair_pooling(network: Network) -> str:
@@ -119,17 +147,21 @@ def next_sentence_vectors(network: Network, hidden: Tensor, batch: MaskedBatch) 
     return vectors[torch.as_tensor(paired, device=hidden.device)], batch.follows[paired]
 
 
+def matching_loss(vectors: Tensor) -> Tensor:
+    """(2 · passages, width): each half of a passage must pick out its other half among all in the batch."""
+    first, second = functional.normalize(vectors.float(), dim=1).unflatten(0, (-1, 2)).unbind(1)
+    logits, own = SHARPNESS * first @ second.T, torch.arange(len(first), device=vectors.device)
+    return (functional.cross_entropy(logits, own) + functional.cross_entropy(logits.T, own)) / 2
+
+
 def objective(network: Network, batch: MaskedBatch) -> tuple[Tensor, float]:
-    hidden, count = network.body(batch.inputs), len(batch.targets)
+    hidden, count, head = network.body(batch.inputs), len(batch.targets), network.heads["words"]
     if not count:
         return hidden.sum() * 0, 0
-    places = torch.as_tensor(batch.places, device=hidden.device)
-    loss = cross_entropy(network.heads["words"](hidden.index_select(0, places)), batch.targets).sum()
-    if "topic" in network.heads:
-        # Each sequence's mean vector must also predict all of its masked words: one softmax a sequence.
-        logits = network.heads["topic"](pool(hidden, batch.inputs.layout, "mean")).float()
-        owners = torch.as_tensor(batch.inputs.layout.owners[batch.places], device=hidden.device)
-        loss = loss - logits.log_softmax(1)[owners, torch.as_tensor(batch.targets, device=hidden.device)].sum()
+    masked = hidden.index_select(0, torch.as_tensor(batch.places, device=hidden.device))
+    loss = vocabulary_loss(head.output, head.features(masked), batch.targets, batch.shortlist)
+    if batch.halves:
+        loss = loss + matching_loss(pool(hidden, batch.inputs.layout, "mean")[: batch.halves]) * count
     if (batch.follows != UNPAIRED).any():
         vectors, follows = next_sentence_vectors(network, hidden, batch)
         loss = loss + cross_entropy(network.heads["next_sentence"](vectors), follows).mean() * count

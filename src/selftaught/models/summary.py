@@ -10,7 +10,8 @@ def verdict(record: dict[str, Any]) -> list[str]:
     if "baseline_accuracy" in scores:
         low, high = scores["accuracy_interval"]
         lines = [
-            f"Held-out accuracy: {scores['accuracy']:.1%} on {scores['rows']:,} rows (95% interval {low:.1%} to {high:.1%})",
+            f"Held-out accuracy: {scores['accuracy']:.1%} on {scores['rows']:,} rows "
+            f"(95% interval {low:.1%} to {high:.1%})",
             f"Baseline accuracy: {scores['baseline_accuracy']:.1%} ({scores['baseline']})",
         ]
         beaten = scores["baseline_accuracy"] > scores["accuracy"]

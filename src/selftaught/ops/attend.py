@@ -123,7 +123,9 @@ class Attend(nn.Module):
             if self.window is not None:
                 mask = mask & torch.as_tensor(abs(distances) <= self.window, device=device)
             output, weights = attention(
-                *(self.gather(*part) for part in [(query, rows), (key, columns), (value, columns)]),
+                self.gather(query, rows),
+                self.gather(key, columns),
+                self.gather(value, columns),
                 mask=mask,
                 causal=self.causal,
                 return_weights=True,

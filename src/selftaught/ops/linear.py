@@ -15,9 +15,15 @@ class Linear(nn.Module):
         self.weight = nn.Parameter(torch.empty(outputs, inputs))
         self.bias = nn.Parameter(torch.zeros(outputs)) if bias else None
 
-    def forward(self, hidden: Tensor) -> Tensor:
-        """(tokens, inputs) → (tokens, outputs)"""
-        return functional.linear(hidden, self.weight, self.bias)
+    def forward(self, hidden: Tensor, only: np.ndarray | None = None) -> Tensor:
+        """(tokens, inputs) → (tokens, outputs), or `only` the outputs of these numbers"""
+        return functional.linear(hidden, *self.rows(only))
+
+    def rows(self, only: np.ndarray | None) -> tuple[Tensor, Tensor | None]:
+        if only is None:
+            return self.weight, self.bias
+        chosen = torch.as_tensor(only, device=self.weight.device)
+        return self.weight.index_select(0, chosen), None if self.bias is None else self.bias.index_select(0, chosen)
 
 
 class Embedding(nn.Module):

@@ -13,7 +13,8 @@ from torch import nn
 from ..errors import UserError
 
 Network = TypeVar("Network", bound=nn.Module)
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 PRECISIONS = ("auto", "fp32", "bf16", "int8")
 
 

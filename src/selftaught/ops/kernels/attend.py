@@ -14,7 +14,7 @@ from torch import Tensor
 
 from ..attend import Attend, Scope, by_distance, room_for, rotary_table
 from .launch import NOTHING, array, helper, kernel, parts_for, routine
-from .simd import exp, filled, load, maximum, pointer, store, tile
+from .simd import exp, filled, load, maximum, never_inline, pointer, store, tile
 
 F32 = np.float32
 ROWS, LANES = 4, 16
@@ -32,6 +32,7 @@ def multiply(
     output: Any, add: bool, left: Any, row_step: int, depth_step: int, right: Any, rows: int, columns: int, depth: int
 ) -> None:
     """output (rows, columns) = or += left · right (depth, columns), in whole tiles."""
+    never_inline()
     for column in range(0, columns, LANES):
         for row in range(0, rows, ROWS):
             block = tile(ROWS, LANES, left + row * row_step, row_step, depth_step, right + column, columns, depth)
@@ -53,6 +54,7 @@ def copy_rows(
     sign: int,
 ) -> None:
     """Copies one head's rows. A sign of 1 turns them to positions `first` onward, and -1 turns them back."""
+    never_inline()
     half = size // 2
     for row in range(rows):
         output, values = target + row * target_step, source + row * source_step
@@ -82,6 +84,7 @@ def copy_rows(
 @routine
 def compare(scores: Any, keys: Any, count: int, queries: Any, rows: int, size: int, lanes: Any) -> None:
     """scores (count, LANES) = keys · queriesᵀ. Lanes past `rows` are zero."""
+    never_inline()
     step = rounded(size, LANES)
     for i in range(size):
         store(lanes + i * LANES, filled(0, LANES))

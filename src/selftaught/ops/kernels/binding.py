@@ -24,14 +24,15 @@ def _direct(kind: Any) -> type:
 def _twin(module: Any, swaps: dict[type, Callable[[Any], Any]]) -> Any:
     """A stand-in that shares the module's code and parameters. Its children are ordinary attributes and a
     call goes straight to `forward`, so it pays for none of `nn.Module`'s hooks and look-ups."""
-    if type(module) in swaps:
-        return swaps[type(module)](module)
+    kind: Any = type(module)
+    if kind in swaps:
+        return swaps[kind](module)
     if isinstance(module, nn.ModuleList):
         return [_twin(child, swaps) for child in module]
     children = {name: _twin(child, swaps) for name, child in module.named_children()}
     if isinstance(module, nn.ModuleDict):
         return children
-    twin: Any = object.__new__(_direct(type(module)))
+    twin: Any = object.__new__(_direct(kind))
     twin.__dict__.update(module.__dict__, **children)
     return twin
 

@@ -26,7 +26,7 @@ BLOCK_BYTES = 1 << 17  # of the left operand, to stay in the second-level cache 
 class Panels(NamedTuple):
     pairs: np.ndarray
     scales: np.ndarray  # (1, vectors rounded up to whole panels)
-    count: int
+    vectors: int
 
 
 def aligned(shape: tuple[int, int, int], dtype: Any) -> np.ndarray:
@@ -160,7 +160,7 @@ def pack(vectors: np.ndarray, *, left: bool, narrow: bool = False) -> Panels:
     by_rows, half, parts = vectors.flags.c_contiguous, (depth + 1) // 2, parts_for(vectors.size)
     panel = LANES if not left else 1 if by_rows else ROWS
     panels = -(-count // panel)
-    pairs = aligned((panels, half, panel), np.int16 if narrow else np.int32)
+    pairs = (np.empty if left else aligned)((panels, half, panel), np.int16 if narrow else np.int32)
     scales = np.empty((1, panels * panel), dtype=F32)
     if by_rows:
         lines = np.empty((parts, half + 32), dtype=pairs.dtype)  # a cache line apart
@@ -181,7 +181,7 @@ class Int16Product:
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
         left, right = pack(rows, left=True), self.weight
-        output = np.empty((left.count, right.count), dtype=F32)
-        parts = parts_for(right.pairs.size * left.count // 2)
+        output = np.empty((left.vectors, right.vectors), dtype=F32)
+        parts = parts_for(right.pairs.size * left.vectors // 2)
         multiply_panels(parts, left.pairs, left.scales, right.pairs, right.scales, self.bias, output)
         return output

@@ -11,14 +11,19 @@ from typing import Any
 import numba
 import numpy as np
 import torch
+from numba.core import event
+from numba.extending import register_jitable
+
+from ...console import say
 
 # Reordered sums let loops vectorise. NaN and infinity keep their meaning, so that divergence shows.
 OPTIONS: dict[str, Any] = {"fastmath": {"reassoc", "contract", "nsz", "arcp"}, "error_model": "numpy"}
 WORTH_SHARING = 20_000  # elements; below this, waking another thread costs more than it saves
 NOTHING = np.zeros((0, 0), dtype=np.float32)  # an absent argument, without compiling another variant
 
-helper = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True, **OPTIONS)
-routine = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)
+njit: Any = numba.njit
+helper = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True, **OPTIONS)
+routine: Any = register_jitable(no_cfunc_wrapper=True, **OPTIONS)  # compiled once, whatever constants it is given
 
 _pool = threading.Lock()  # some of Numba's thread pools abort when two threads enter at once
 _caller = threading.local()
@@ -32,6 +37,21 @@ def _run_parts(parts: int, together: bool, arguments: tuple[Any, ...]) -> None:
     else:
         for part in range(parts):
             body(part, parts, *arguments)
+
+
+class _FirstCompilation(event.Listener):
+    announced = False
+
+    def on_start(self, compilation: Any) -> None:
+        if not self.announced and compilation.data["dispatcher"].py_func.__module__ == __name__:
+            self.announced = True
+            say("Compiling kernels for this CPU. They are kept, so this happens once.")
+
+    def on_end(self, compilation: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _FirstCompilation())
 
 
 def parts_for(elements: int) -> int:
@@ -61,7 +81,7 @@ def kernel(function: Any) -> Callable[..., None]:
     # It watches only this file for changes, so the name also tells the version of the kernel's own source.
     sources = Path(function.__code__.co_filename).read_bytes() + Path(__file__).with_name("simd.py").read_bytes()
     loop.__qualname__ = "_".join([function.__name__, *constants, f"{zlib.crc32(sources):x}"])
-    compiled: Any = numba.njit(parallel=True, nogil=True, no_cfunc_wrapper=True)(loop)
+    compiled = njit(parallel=True, nogil=True, no_cfunc_wrapper=True)(loop)
     with contextlib.suppress(RuntimeError):  # no writable cache folder: compile in every process
         compiled.enable_caching()
 

@@ -70,5 +70,5 @@ class _Linear(torch.autograd.Function):
         )
 
 
-def trainable_linear(product: Product, linear: Linear, hidden: Tensor) -> Tensor:
-    return _Linear.apply(product, hidden, linear.weight, linear.bias)
+def trainable_linear(product: Product, linear: Linear, hidden: Tensor, only: np.ndarray | None = None) -> Tensor:
+    return _Linear.apply(product, hidden, *linear.rows(only))

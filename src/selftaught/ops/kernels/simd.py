@@ -10,10 +10,11 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
 
+intrinsic: Callable[..., Any] = extending.intrinsic  # callers do not pass an intrinsic's first argument
 INT16, INT32, FLOAT = ir.IntType(16), ir.IntType(32), ir.FloatType()
 
 
@@ -62,6 +63,12 @@ def pointer(_: Any, array: Any) -> Any:
         return context.make_array(array)(context, builder, arguments[0]).data
 
     return types.CPointer(array.dtype)(array), generate
+
+
+@intrinsic
+def never_inline(_: Any) -> Any:
+    """Keeps the calling function in one copy. LLVM would paste it into every caller and take twice as long."""
+    return types.void(), lambda _, builder, __, ___: builder.function.attributes.add("noinline")
 
 
 @intrinsic

@@ -1,0 +1,1 @@
+"""selftaught beside its peers, measured in one run. `python -m benchmarks --help` lists the rows."""

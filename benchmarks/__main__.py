@@ -1,0 +1,27 @@
+import argparse
+import importlib.metadata
+from pathlib import Path
+
+from . import embedding, finetuning, pretraining
+from .harness import THREADS
+
+ROWS = [
+    *(embedding.embed, embedding.embed_bert, embedding.embed_long, embedding.embed_single, embedding.similarity),
+    *(embedding.ten_lines, embedding.million_lines),
+    *(finetuning.finetune, finetuning.few_labels, finetuning.nsmc),
+    *(pretraining.masked_words, pretraining.next_sentence),
+]
+PACKAGES = ("torch", "transformers", "sentence-transformers", "openvino", "onnxruntime", "ctranslate2")
+
+if __name__ == "__main__":
+    rows = {row.__name__.replace("_", "-"): row for row in ROWS}
+    parser = argparse.ArgumentParser("python -m benchmarks", description="Prints Markdown tables.")
+    parser.add_argument("data", type=Path, help="the data folder; docs/benchmarks.md gives its layout")
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"by default all: {', '.join(rows)}")
+    parser.add_argument("--rounds", type=int, default=3, help="alternating runs of each contestant; the best counts")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.rows) - set(rows):
+        parser.error(f"unknown rows: {', '.join(unknown)}")
+    print(f"{THREADS} cores;", ", ".join(f"{name} {importlib.metadata.version(name)}" for name in PACKAGES))
+    for name in arguments.rows or rows:
+        rows[name](arguments.data, arguments.rounds)
