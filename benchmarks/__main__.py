@@ -2,7 +2,7 @@ import argparse
 import importlib.metadata
 from pathlib import Path
 
-from . import embedding, finetuning, pretraining
+from . import embedding, finetuning, gpu, pretraining
 from .harness import THREADS
 
 ROWS = [
@@ -10,6 +10,7 @@ ROWS = [
     *(embedding.ten_lines, embedding.million_lines),
     *(finetuning.finetune, finetuning.few_labels, finetuning.nsmc),
     *(pretraining.masked_words, pretraining.next_sentence),
+    gpu.gpu,
 ]
 PACKAGES = ("torch", "transformers", "sentence-transformers", "openvino", "onnxruntime", "ctranslate2")
 
@@ -22,6 +23,7 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     if unknown := set(arguments.rows) - set(rows):
         parser.error(f"unknown rows: {', '.join(unknown)}")
-    print(f"{THREADS} cores;", ", ".join(f"{name} {importlib.metadata.version(name)}" for name in PACKAGES))
+    versions = {one.name.replace("_", "-"): one.version for one in importlib.metadata.distributions()}
+    print(f"{THREADS} cores;", ", ".join(f"{name} {versions[name]}" for name in PACKAGES if name in versions))
     for name in arguments.rows or rows:
         rows[name](arguments.data, arguments.rounds)

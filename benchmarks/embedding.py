@@ -107,7 +107,8 @@ def timed_command(*arguments):
 
 def ten_lines(data, rounds):
     script = (
-        "import sys, numpy, sentence_transformers as s; model = s.SentenceTransformer(sys.argv[1], local_files_only=True);"
+        "import sys, numpy, sentence_transformers as s;"
+        "model = s.SentenceTransformer(sys.argv[1], local_files_only=True);"
         "numpy.save(sys.argv[3], model.encode(open(sys.argv[2]).read().splitlines()))"
     )
     with tempfile.TemporaryDirectory() as folder:

@@ -68,8 +68,9 @@ def modernbert():
     def run(folder, minutes, tokenizer):
         torch.manual_seed(0)
         config = ModernBertConfig(
-            vocab_size=tokenizer.size, hidden_size=256, intermediate_size=384, num_hidden_layers=4, num_attention_heads=4,
-            sparse_prediction=True, pad_token_id=0, cls_token_id=1, sep_token_id=2, bos_token_id=1, eos_token_id=2,
+            vocab_size=tokenizer.size, hidden_size=256, intermediate_size=384, num_hidden_layers=4,
+            num_attention_heads=4, sparse_prediction=True,
+            pad_token_id=0, cls_token_id=1, sep_token_id=2, bos_token_id=1, eos_token_id=2,
         )  # fmt: skip
         model, generator = ModernBertForMaskedLM(config), np.random.default_rng(0)
         optimiser = torch.optim.AdamW(model.parameters(), betas=(0.9, 0.98), fused=True)

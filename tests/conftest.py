@@ -5,7 +5,7 @@ os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
 
 import pytest
 import torch
-from samples import labelled, texts
+from samples import labelled, pairs, texts
 
 import selftaught
 
@@ -25,6 +25,16 @@ def base(tmp_path_factory):
 @pytest.fixture(scope="session")
 def classifier(base, tmp_path_factory):
     return selftaught.finetune(base, labelled(300), tmp_path_factory.mktemp("classifier"), steps=10)
+
+
+@pytest.fixture(scope="session")
+def gpt(tmp_path_factory):
+    return selftaught.train("gpt", texts(1500), tmp_path_factory.mktemp("gpt"), steps=80)
+
+
+@pytest.fixture(scope="session")
+def translator(tmp_path_factory):
+    return selftaught.train("translator", pairs(1200), tmp_path_factory.mktemp("translator"), steps=70)
 
 
 @pytest.fixture

@@ -1,6 +1,8 @@
 """Small data for tests: the demo's made-up reviews, and tiny random checkpoints in the published format."""
 
 import json
+import random
+import re
 import runpy
 import string
 from pathlib import Path
@@ -9,7 +11,9 @@ import pytest
 import torch
 
 ROOT = Path(__file__).parent.parent
-reviews = runpy.run_path(str(ROOT / "examples" / "reviews.py"))["reviews"]
+EXAMPLE = runpy.run_path(str(ROOT / "examples" / "reviews.py"))
+reviews = EXAMPLE["reviews"]
+KOREAN_WORDS = tuple(re.findall("[가-힣]+", str(EXAMPLE["KOREAN"])))
 VOCABULARY = ["[CLS]", "[PAD]", "[SEP]", "[UNK]", "[MASK]", *string.ascii_lowercase, *".,!"]
 VOCABULARY += [f"##{letter}" for letter in string.ascii_lowercase]
 
@@ -62,3 +66,13 @@ def from_hub(name, **options):
         if "the hub" not in str(error):
             raise
         pytest.skip(str(error))
+
+
+DIGITS = {"one": "하나", "two": "둘", "three": "셋", "four": "넷", "five": "다섯", "six": "여섯"}
+
+
+def pairs(count, seed=0):
+    """A small language to translate: number words, into Korean and into reverse order."""
+    chance = random.Random(seed)
+    numbers = [chance.sample(list(DIGITS), chance.randint(2, 5)) for _ in range(count)]
+    return [{"en": f"Say {' '.join(one)}.", "ko": " ".join(map(DIGITS.get, reversed(one))) + "."} for one in numbers]

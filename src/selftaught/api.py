@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from .ops.runtime import Runtime
 
 Place = str | os.PathLike[str]
-KINDS = ("bert",)
+KINDS = ("bert", "gpt", "translator")
 SIZES, RECIPES, TASKS = ("tiny", "small", "base"), ("fast", "paper"), ("classify",)
 
 
@@ -45,9 +45,12 @@ def train(
     nsp: bool | None = None,
     vocab_size: int | None = None,
     from_: Model | Place | None = None,
+    source: str | None = None,
+    target: str | None = None,
+    prefix: str | None = None,
     **options: Any,
 ) -> Any:
-    """Pretrains a model on unlabelled data and saves it in `out`, if given.
+    """Pretrains a model on text, or a translator on pairs, and saves it in `out`, if given.
 
     `options` are `text`, `ignore`, `valid`, `seed`, `resume`, `overwrite`, those of `load`, and the reader's.
     """
@@ -57,12 +60,22 @@ def train(
         raise UserError(
             "--from keeps the model's own shape and vocabulary. Leave out --size, --vocab-size and --recipe."
         )
+    for flag, value in {"nsp": nsp, "source": source, "target": target, "prefix": prefix}.items():
+        if value and kind != ("bert" if flag == "nsp" else "translator"):
+            raise UserError(f"--{flag} does not apply to `train {kind}`. Leave it out.")
+    if kind == "translator" and options.get("text"):
+        raise UserError("Name a translator's columns with --source and --target, not --text.")
     with _training(data, out, budget, **options) as training:
-        from .models.bert_training import Choices, train_bert
+        from .models.bert_training import BertTraining
+        from .models.gpt_training import GptTraining
+        from .models.pretraining import Choices
+        from .models.translator_training import TranslatorTraining
 
         base, name = (None, None) if from_ is None else _open(from_)
-        choices = Choices(size, recipe, recipe == "paper" if nsp is None else nsp, vocab_size)
-        return _finished(train_bert(training, choices, base, name), training, out)
+        paired = kind == "bert" and (recipe == "paper" if nsp is None else nsp)
+        kinds: dict[str, Any] = {one.kind: one for one in (BertTraining, GptTraining, TranslatorTraining)}
+        choices = Choices(size, recipe, vocab_size, name, paired, source, target, prefix)
+        return _finished(kinds[kind](training, choices, base).run(), training, out)
 
 
 def finetune(
@@ -171,8 +184,10 @@ def _open(model: Model | Place) -> tuple[Checkpoint, str]:
 def _model(checkpoint: Checkpoint, name: str, runtime: Runtime) -> Model:
     from .models.bert import Bert
     from .models.classifier import Classifier
+    from .models.gpt import Gpt
+    from .models.translator import Translator
 
-    kinds: dict[str, type[Model]] = {"bert": Bert, "classifier": Classifier}
+    kinds: dict[str, type[Model]] = {"bert": Bert, "classifier": Classifier, "gpt": Gpt, "translator": Translator}
     if checkpoint.kind not in kinds:
         raise UserError(f"{name} holds a model of the kind {checkpoint.kind!r}. Upgrade selftaught to open it.")
     return kinds[checkpoint.kind](checkpoint, runtime, name)

@@ -15,7 +15,7 @@ def quiet() -> bool:
 
 def printable(text: str) -> str:
     """Escapes control characters, so that text from a file cannot drive the terminal."""
-    return "".join(repr(c)[1:-1] if (c < " " and c != "\n") or "\x7f" <= c <= "\x9f" else c for c in text)
+    return "".join(repr(c)[1:-1] if (c < " " and c not in "\n\t") or "\x7f" <= c <= "\x9f" else c for c in text)
 
 
 def say(message: str) -> None:

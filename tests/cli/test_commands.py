@@ -5,7 +5,7 @@ import sys
 
 import numpy as np
 import pytest
-from samples import ROOT, labelled, texts
+from samples import ROOT, labelled, pairs, texts
 
 
 def write_csv(path, rows, encoding="utf-8", **dialect):
@@ -59,6 +59,28 @@ def test_the_small_verbs(command, base):
     assert json.loads(command("info", "--json")[1])["threads"] >= 1
 
 
+def test_generate_streams_what_the_library_returns(command, gpt, tmp_path):
+    assert command("generate", gpt.name, "써 보니", "--seed", 3)[1] == gpt.generate("써 보니", seed=3) + "\n"
+    assert command("generate", gpt.name, "-n", 3, "--seed", 3, "--out", tmp_path / "new.txt")[0] == 0
+    assert (tmp_path / "new.txt").read_text("utf-8").splitlines() == gpt.generate([""] * 3, seed=3)
+
+
+def test_translated_lines_match_the_input_one_for_one(command, translator, tmp_path):
+    (tmp_path / "new.en").write_text("Say one two.\n\n  \nSay six four. Say two five.\n")
+    assert command("translate", translator.name, tmp_path / "new.en")[1] == "둘 하나.\n\n\n넷 여섯. 다섯 둘.\n"
+
+
+def test_a_translator_from_two_aligned_files(command, tmp_path):
+    files = [tmp_path / "train.en", tmp_path / "train.ko"]
+    for file in files:
+        file.write_text("".join(pair[file.suffix[1:]] + "\n" for pair in pairs(60)), "utf-8")
+    assert command("train", "translator", *files, "--steps", 2, "--out", tmp_path / "model")[0] == 0
+    assert json.loads(command("evaluate", tmp_path / "model", *files, "--json", "--beam", 1)[1])["rows"] == 60
+    files[1].write_text("하나.\n둘.\n", "utf-8")
+    status, _, err = command("train", "translator", *files, "--out", tmp_path / "other")
+    assert status == 2 and "60 lines" in err and "has 2" in err
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
@@ -79,6 +101,10 @@ def test_the_small_verbs(command, base):
         ("embed BASE good.csv --device tpu", "'tpu' is not available"),
         ("embed . good.csv", "not a model folder"),
         ("evaluate BASE good.csv --label mood", "--label does not apply"),
+        ("generate BASE", "Its verbs are"),
+        ("train gpt good.csv --from BASE --out new", "is a bert"),
+        ("train gpt good.csv --nsp --out new", "--nsp does not apply"),
+        ("train translator blank.txt --out new", "two aligned files"),
         ("fill BASE nothing", "no [MASK]"),
     ],
 )

@@ -5,15 +5,15 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from samples import texts
+from samples import labelled, texts
 
 import selftaught
 from selftaught.models.model import VERBS
 
-TEXTS = ["", "a", " ".join(texts(60)), *texts(300, seed=5)]
+TEXTS = ["ab", "a", " ".join(texts(60)), *texts(300, seed=5)]
 
 
-@pytest.fixture(params=["base", "classifier"])
+@pytest.fixture(params=["base", "classifier", "gpt", "translator"])
 def model(request):
     return request.getfixturevalue(request.param)
 
@@ -49,6 +49,15 @@ def test_threads_can_share_a_model(model):
 
 def test_no_rows_give_no_vectors(model):
     assert model.embed([]).shape == (0, 128)
+
+
+def test_an_empty_text_gives_a_finite_vector(model):
+    assert np.isfinite(model.embed(["", "a", ""])).all()
+
+
+def test_any_model_can_become_a_classifier(model):
+    tuned = selftaught.finetune(model, labelled(40), steps=2)
+    assert set(tuned.predict(TEXTS)) == {"good", "bad"}
 
 
 def test_an_unsuitable_verb_names_the_suitable_ones(model):

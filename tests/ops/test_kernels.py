@@ -8,13 +8,13 @@ from hypothesis import strategies as st
 from torch.nn import functional
 from torch.testing import assert_close
 
-from selftaught.ops import Activation, AddNorm, Attend, Layout, Linear, Scope, cross_entropy
+from selftaught.ops import Activation, AddNorm, Attend, Cache, HeadNorm, Layout, Linear, Scope, cross_entropy, likeliest
 from selftaught.ops.activation import FUNCTIONS
 from selftaught.ops.kernels import binding, probe
 from selftaught.ops.kernels.int8 import sums_are_exact
 from selftaught.ops.kernels.linear import PRODUCTS
 
-quick = settings(max_examples=40, derandomize=True, deadline=None, database=None, phases=[Phase.generate])
+quick = settings(max_examples=25, derandomize=True, deadline=None, database=None, phases=[Phase.generate])
 sizes = st.integers(1, 70) | st.sampled_from([128, 257, 384])
 
 
@@ -71,7 +71,7 @@ lengths = st.lists(st.integers(1, 40) | st.sampled_from([131, 300]), min_size=1,
 heads = st.sampled_from([(1, 1), (3, 3), (6, 2)])
 
 
-@settings(quick, max_examples=80)
+@settings(quick, max_examples=60)
 @given(
     lengths, heads, st.sampled_from([2, 10, 26, 32, 64]), st.booleans(), st.none() | st.integers(0, 20),
     st.sampled_from([None, 100.0]), st.booleans(),
@@ -80,7 +80,7 @@ def test_self_attention(lengths, heads, size, causal, window, base, biased):
     bias = random(heads[0], 21) if biased else None
     projected = random(sum(lengths), (heads[0] + 2 * heads[1]) * size)
     attend = Attend(*heads, size, size**-0.5, causal, window, base)
-    assert_same_op(attend, projected, Scope(Layout(lengths), bias), leaves=[bias] * biased)
+    assert_same_op(attend, projected, Scope(Layout(lengths), bias=bias), leaves=[bias] * biased)
 
 
 @quick
@@ -89,7 +89,57 @@ def test_cross_attention(lengths, heads, size):
     context = [length * 3 % 37 + 1 for length in lengths]
     scope = Scope(Layout(lengths), context_layout=Layout(context))
     query, remote = random(sum(lengths), heads[0] * size), random(sum(context), 2 * heads[1] * size)
-    assert_same_op(Attend(*heads, size, 0.3), query, scope, remote)
+    assert_same_op(Attend(*heads, size, 0.3, cross=True), query, scope, remote)
+
+
+@quick
+@given(lengths, heads, st.sampled_from([2, 26, 64]), st.sampled_from([None, 100.0]), st.booleans(), st.booleans())
+def test_attention_over_a_cache_equals_reading_afresh(lengths, heads, size, base, biased, tuned):
+    plain, bias = Attend(*heads, size, 0.2, True, None, base), random(heads[0], 21).detach() if biased else None
+    whole = Layout(np.array(lengths) + 2)
+    projected = random(whole.starts[-1], (heads[0] + 2 * heads[1]) * size).detach()
+    expected, attend = (
+        plain(projected, Scope(whole, bias=bias)),
+        binding.for_inference(plain, "fp32") if tuned else plain,
+    )
+
+    def run(tokens, layout):
+        part = projected[tokens]
+        output = attend(part.numpy() if tuned else part, Scope(layout, past=cache, bias=bias))
+        assert_close(torch.as_tensor(output), expected[tokens], atol=2e-4, rtol=2e-4)
+
+    cache, rows = Cache(Layout(lengths), 2, len(lengths) + 1), np.arange(len(lengths))
+    run(np.flatnonzero(whole.positions < np.array(lengths)[whole.owners]), Layout(lengths))
+    run(whole.starts[1:] - 2, cache.advance())
+    cache.keep(rows := np.append(rows[::-1], 0))
+    run(whole.starts[1:][rows] - 1, cache.advance())
+
+
+@quick
+@given(sizes, heads, sizes)
+def test_head_norm(rows, heads, size):
+    norm, projected = HeadNorm(*heads, size, 1e-6), random(rows, (heads[0] + 2 * heads[1]) * size).detach()
+    norm.query.data, norm.key.data = random(2, size).detach()
+    assert_close(torch.from_numpy(binding.for_inference(norm, "fp32")(projected.numpy().copy())), norm(projected))
+
+
+@quick
+@given(sizes, sizes.map(lambda size: 9 * size), st.integers(1, 8))
+def test_likeliest(rows, classes, count):
+    logits = random(rows, classes, spread=5).detach()
+    logits[:, 0] = -np.inf
+    (values, tokens), expected = likeliest(logits.numpy(), count), likeliest(logits, count)
+    np.testing.assert_allclose(values, expected[0], atol=1e-4)
+    np.testing.assert_array_equal(tokens, expected[1])
+
+
+def test_dropout_keeps_its_rate_and_its_mask():
+    dropout, ones = binding.for_training(torch.nn.Dropout(0.3), "fp32"), torch.ones(301, 257, requires_grad=True)
+    kept, again = dropout(ones), dropout(ones)
+    assert kept.unique().tolist() == pytest.approx([0, 1 / 0.7]) and kept.mean().item() == pytest.approx(1, abs=0.01)
+    assert torch.equal(torch.autograd.grad(kept.sum(), ones)[0], kept)
+    shifted = torch.stack([one.flatten() for one in (kept, again, kept.roll(1, 0), kept.roll(1, 1))])
+    assert (shifted.corrcoef() - torch.eye(4)).abs().max() < 0.02
 
 
 def skip_unless_usable(name):

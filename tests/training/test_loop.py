@@ -5,12 +5,12 @@ import signal
 import subprocess
 import sys
 import time
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 import pytest
 import torch
-from samples import labelled, texts, weights
+from samples import labelled, pairs, texts, weights
 from torch.testing import assert_close
 
 import selftaught
@@ -21,7 +21,7 @@ from selftaught.ops import runtime
 from selftaught.training import loop
 from selftaught.training.budget import Budget
 from selftaught.training.loop import Job, Loop, Phase
-from selftaught.training.optimiser import Group, Optimiser
+from selftaught.training.optimiser import Group, Optimiser, orthogonalised
 
 CPU = {"device": "cpu"}  # sums on a GPU have no fixed order
 
@@ -65,6 +65,24 @@ def test_the_optimiser_equals_torch_with_clipping():
     assert_close(ours, theirs)
 
 
+def test_muon_keeps_singular_vectors_and_evens_out_the_values():
+    matrices = [torch.randn(shape) * 1e-3 for shape in [(16, 40), (48, 16), (8, 30)]]
+    for matrix, result in zip(matrices, orthogonalised([*matrices, torch.zeros(8, 8)]), strict=False):
+        left, _, right = torch.linalg.svd(matrix, full_matrices=False)
+        values = (left.T @ result @ right.T).diagonal()
+        assert_close(result, left * values @ right, atol=1e-3, rtol=0)
+        assert 0.6 < values.min() <= values.max() < 1.25
+
+
+def test_an_averaged_run_ends_on_the_moving_average():
+    plain, averaged, path = toy_job(), toy_job(averaged=0.5), []
+    averaged.network.load_state_dict(plain.network.state_dict())
+    plain.batches = lambda step: path.append(plain.network.weight.clone()) or [torch.ones(2, 3)]
+    for one in (plain, averaged):
+        run_toy(one, Budget(steps=10))
+    assert_close(averaged.network.weight, reduce(lambda mean, new: mean.lerp(new, 0.2), [*path, plain.network.weight]))
+
+
 def test_accumulating_a_short_and_a_long_example_equals_one_batch(base):
     def batch_of(*lengths):
         inputs = Batch.of([np.arange(length) + 300 for length in lengths])
@@ -84,10 +102,13 @@ def test_accumulating_a_short_and_a_long_example_equals_one_batch(base):
     assert_close(*results, atol=1e-5, rtol=1e-4)
 
 
-@pytest.mark.parametrize("verb", ["fast", "paper", "finetune"])
+@pytest.mark.parametrize("verb", ["fast", "paper", "finetune", "gpt", "translator"])
 def test_resuming_in_the_second_epoch_gives_the_weights_of_an_unbroken_run(base, tmp_path, monkeypatch, verb):
     if verb == "finetune":
         run = partial(selftaught.finetune, base, labelled(250), epochs=3, **CPU)
+    elif verb in ("gpt", "translator"):  # enough epochs of the second for dropout
+        data, epochs = (texts(300), 3) if verb == "gpt" else (pairs(450), 6)
+        run = partial(selftaught.train, verb, data, epochs=epochs, **CPU)
     else:
         run = partial(selftaught.train, "bert", texts(300), epochs=3, recipe=verb, **CPU)
     unbroken = run(tmp_path / "unbroken")

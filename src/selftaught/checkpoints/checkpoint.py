@@ -24,6 +24,9 @@ class Settings:
     labels: tuple[str, ...] = ()
     text_columns: tuple[str, ...] = ()  # as named in the training data
     label_column: str | None = None
+    start: int = 0  # the token that a decoder begins from
+    stops: tuple[int, ...] = ()  # the tokens that end its text; the first is the one it is taught
+    chat_template: str | None = None
 
 
 @dataclass
@@ -35,12 +38,13 @@ class Checkpoint:
     record: dict[str, Any] = field(default_factory=dict)
 
 
-def empty_network(config: TransformerConfig, heads: dict[str, HeadConfig]) -> Network:
+def empty_network(body: TransformerConfig, heads: dict[str, HeadConfig], decoder: TransformerConfig | None) -> Network:
     """Shapes without memory, so that sizes claimed by a config cost nothing until the weights bear them out."""
-    if config.layers > MOST_LAYERS or config.relative_reach > 1 << 16:
-        raise ValueError(f"it claims more than {MOST_LAYERS:,} layers, or distances past 65,536")
+    for config in filter(None, (body, decoder)):
+        if config.layers > MOST_LAYERS or max(config.relative_reach, config.width) > 1 << 16:
+            raise ValueError(f"it claims more than {MOST_LAYERS:,} layers, or a width or distances past 65,536")
     with torch.device("meta"):
-        return Network(Transformer(config), heads)
+        return Network(Transformer(body), heads, Transformer(decoder) if decoder else None)
 
 
 def fill_network(network: Network, tensors: dict[str, Tensor], source: str) -> Network:

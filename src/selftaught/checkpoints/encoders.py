@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..nn import HeadConfig, TransformerConfig
-from .family import Architecture, Family, Unsupported, activation, block, require
+from .family import Architecture, Family, Unsupported, activation, block, require, sizes
 
 Config = dict[str, Any]
 
@@ -23,22 +23,10 @@ def _with_heads(config: Config, body: TransformerConfig, words: str, classes: st
     return Architecture(body, heads)
 
 
-def _sizes(config: Config, **more: Any) -> TransformerConfig:
-    return TransformerConfig(
-        vocab_size=config["vocab_size"],
-        width=config["hidden_size"],
-        layers=config["num_hidden_layers"],
-        heads=config["num_attention_heads"],
-        feed_forward=config["intermediate_size"],
-        max_length=config["max_position_embeddings"] - more.get("position_offset", 0),
-        **more,
-    )
-
-
 def _bert_body(config: Config, **more: Any) -> TransformerConfig:
     require(config, position_embedding_type="absolute", is_decoder=False, add_cross_attention=False, pruned_heads={})
     options = {"segments": config.get("type_vocab_size", 2), "norm_eps": config.get("layer_norm_eps", 1e-12), **more}
-    return _sizes(config, activation=activation(config, "hidden_act"), **options)
+    return sizes(config, activation=activation(config, "hidden_act"), **options)
 
 
 def _bert(config: Config) -> Architecture:
@@ -76,7 +64,7 @@ def _modernbert(config: Config) -> Architecture:
         if rope.get("rope_type", "default") != "default":
             raise Unsupported("rope_type", rope["rope_type"])
         bases[kind] = rope.get("rope_theta", bases[kind])
-    body = _sizes(
+    body = sizes(
         config,
         activation=activation(config, "hidden_activation"),
         gated=True,

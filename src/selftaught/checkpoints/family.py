@@ -1,13 +1,13 @@
 """What describes a family of published checkpoints: a config translation and tables of tensor names."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from ..nn import HeadConfig, TransformerConfig
 
-# Our module's name → theirs. {n} is the layer. Several of theirs, parted by spaces, stack into one of ours.
-# An entry that ends in .weight or .bias names that one tensor.
+# Our module's name → theirs. {n} is a layer, {next} the one after, and {last} the last.
+# Several of theirs, parted by spaces, stack into one of ours. An entry may also name a single tensor.
 Names = dict[str, str]
 
 ACTIVATIONS = {
@@ -25,6 +25,7 @@ ACTIVATIONS = {
 class Architecture:
     config: TransformerConfig
     heads: dict[str, HeadConfig]  # those that a checkpoint may have
+    decoder: TransformerConfig | None = None
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,9 @@ class Family:
     body: Names
     heads: dict[str, Names]
     unused: str  # a pattern for tensors that play no part in any of our results
+    kind: str = "bert"
+    decoder: Names = field(default_factory=dict)
+    transposed: str = ""  # a pattern for matrices stored as (inputs, outputs)
 
 
 class Unsupported(ValueError):
@@ -52,6 +56,19 @@ def activation(config: dict[str, Any], key: str, default: str = "gelu") -> str:
     if config.get(key, default) not in ACTIVATIONS:
         raise Unsupported(key, config[key])
     return ACTIVATIONS[config.get(key, default)]
+
+
+def sizes(config: dict[str, Any], **more: Any) -> TransformerConfig:
+    """From the keys that most families share."""
+    return TransformerConfig(
+        vocab_size=config["vocab_size"],
+        width=config["hidden_size"],
+        layers=config["num_hidden_layers"],
+        heads=config["num_attention_heads"],
+        feed_forward=config["intermediate_size"],
+        max_length=config["max_position_embeddings"] - more.get("position_offset", 0),
+        **more,
+    )
 
 
 def block(prefix: str, **modules: str) -> Names:

@@ -38,9 +38,12 @@ def write(checkpoint: Checkpoint, folder: Path) -> None:
         "format": FORMAT,
         "kind": checkpoint.kind,
         "config": asdict(network.body.config),
+        "decoder": asdict(network.decoder.config) if network.decoder else None,
         "heads": {name: asdict(config) for name, config in network.head_configs.items()},
         "settings": asdict(checkpoint.settings),
         "special_tokens": checkpoint.tokenizer.roles,
+        # Only where the target language has subword rules of its own (Marian).
+        "target_tokenizer": target.to_str() if (target := checkpoint.tokenizer.target_pipeline) else None,
         "record": checkpoint.record,
     }
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=2, ensure_ascii=False) + "\n", "utf-8")
@@ -62,10 +65,12 @@ def read(folder: Path) -> Checkpoint:
                 f"{folder} was saved by a newer selftaught (format {manifest['format']}). Upgrade to open it."
             )
         heads = {name: HeadConfig(**fields) for name, fields in manifest["heads"].items()}
-        network = empty_network(TransformerConfig(**_with_tuples(manifest["config"])), heads)
+        decoder = manifest["decoder"] and TransformerConfig(**_with_tuples(manifest["decoder"]))
+        network = empty_network(TransformerConfig(**_with_tuples(manifest["config"])), heads, decoder)
+        target = manifest["target_tokenizer"] and tokenizers.Tokenizer.from_str(manifest["target_tokenizer"])
         settings, roles = Settings(**_with_tuples(manifest["settings"])), manifest["special_tokens"]
         kind, record = manifest["kind"], manifest["record"]
-        tokenizer = Tokenizer(tokenizers.Tokenizer.from_file(str(file := folder / TOKENIZER)), roles)
+        tokenizer = Tokenizer(tokenizers.Tokenizer.from_file(str(file := folder / TOKENIZER)), roles, target)
         tensors = load_file(file := folder / WEIGHTS)
     except UserError:
         raise

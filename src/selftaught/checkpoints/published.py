@@ -1,105 +1,22 @@
 """Reading a checkpoint in the Hugging Face format, strictly."""
 
-import re
 from typing import Any
 
-import tokenizers
-import torch
 from tokenizers import normalizers
-from tokenizers.implementations import BertWordPieceTokenizer
-from torch import Tensor
 
 from ..data.tokenizer import Tokenizer
 from ..errors import UserError
-from ..nn import Network
-from .checkpoint import Checkpoint, Settings, empty_network, fill_network, mismatch
+from .checkpoint import Checkpoint, Settings, mismatch
+from .decoders import DECODERS
 from .encoders import ENCODERS
-from .family import Family, Unsupported, require
+from .family import Unsupported, require
 from .hub import Files
+from .vocabulary import load_tokenizer
+from .weights import load_network
 
-FAMILIES = ENCODERS
+FAMILIES = ENCODERS | DECODERS
 POOLINGS = {"mean": "mean", "mean_tokens": "mean", "cls": "first", "cls_token": "first"}
 POOLINGS |= {"max": "max", "max_tokens": "max", "lasttoken": "last"}
-USUAL_ROLES = {"mask": ("[MASK]", "<mask>"), "pad": ("[PAD]", "<pad>")}
-
-
-def name_table(family: Family, network: Network) -> dict[str, list[str]]:
-    """For each of our tensors, tied ones included, the published tensors that stack up to it."""
-    layers = network.body.config.layers
-    entries = {
-        "body." + ours.format(n=n, last=layers - 1): theirs.format(n=n, next=n + 1)
-        for ours, theirs in family.body.items()
-        for n in range(layers)
-    }
-    entries |= {f"heads.{head}.{ours}": theirs for head in network.heads for ours, theirs in family.heads[head].items()}
-    table = {}
-    for name, _ in network.named_parameters(remove_duplicate=False):
-        module, _, leaf = name.rpartition(".")
-        table[name] = [entries[name]] if name in entries else [f"{one}.{leaf}" for one in entries[module].split()]
-    return table
-
-
-def _network(family: Family, config: dict[str, Any], stored: dict[str, Tensor], source: str) -> Network:
-    stored = {
-        name.removeprefix(family.prefix).replace("Norm.gamma", "Norm.weight").replace("Norm.beta", "Norm.bias"): tensor
-        for name, tensor in stored.items()
-    }
-    architecture = family.architecture(config)
-
-    def present(head: str) -> bool:
-        own = {name for part, name in family.heads[head].items() if part.startswith("output")}
-        return any(name in own or name.rpartition(".")[0] in own for name in stored)
-
-    network = empty_network(architecture.config, {h: architecture.heads[h] for h in family.heads if present(h)})
-    table, used = name_table(family, network), set()
-    tensors: dict[str, Tensor] = {}
-    first_names = {id(parameter): name for name, parameter in network.named_parameters()}
-    for name, parameter in network.named_parameters(remove_duplicate=False):
-        theirs = table[name]
-        if name.endswith("words.output.bias"):  # may be stored under the decoder's name, its own, or both
-            aliases = [family.heads["words"]["output"] + ".bias", *theirs]
-            used.update(aliases)
-            theirs = [next((alias for alias in aliases if alias in stored), theirs[0])]
-        if all(one in stored for one in theirs):
-            used.update(theirs)
-            tensor = stored[theirs[0]] if len(theirs) == 1 else torch.cat([stored[one] for one in theirs])
-            earlier = tensors.setdefault(first_names[id(parameter)], tensor)
-            if earlier is not tensor and not torch.equal(earlier, tensor):
-                raise mismatch(source, [f"{theirs[0]} should be tied to the embeddings, but differs"])
-    missing = [one for name in first_names.values() if name not in tensors for one in table[name] if one not in stored]
-    unexpected = [name for name in stored if name not in used and not re.fullmatch(family.unused, name)]
-    if missing or unexpected:
-        raise mismatch(
-            source, [f"{name} is missing" for name in missing] + [f"{name} is unexpected" for name in unexpected]
-        )
-    return fill_network(network, tensors, source)
-
-
-def _tokenizer(files: Files, options: dict[str, Any]) -> Tokenizer:
-    if path := files.path("tokenizer.json"):
-        pipeline = tokenizers.Tokenizer.from_file(str(path))
-    elif path := files.path("vocab.txt"):
-        if (
-            "Bert" not in (name := options.get("tokenizer_class", "Bert")).replace("Electra", "Bert")
-            or "Japanese" in name
-        ):
-            raise Unsupported("tokenizer_class", name)
-        pipeline = tokenizers.Tokenizer.from_str(BertWordPieceTokenizer(str(path)).to_str())
-    else:
-        raise UserError(f"{files.name} has no tokenizer.json or vocab.txt. Save its tokenizer beside it.")
-    if isinstance(pipeline.normalizer, normalizers.BertNormalizer) and "do_lower_case" in options:
-        pipeline.normalizer = normalizers.BertNormalizer(
-            handle_chinese_chars=options.get("tokenize_chinese_chars", True),
-            strip_accents=options.get("strip_accents"),
-            lowercase=options["do_lower_case"],
-        )
-    roles = {}
-    for role, usual in USUAL_ROLES.items():
-        named = options.get(f"{role}_token")
-        candidates = [named["content"] if isinstance(named, dict) else named, *usual]
-        if found := [token for token in candidates if token and pipeline.token_to_id(token) is not None]:
-            roles[role] = found[0]
-    return Tokenizer(pipeline, roles)
 
 
 def _sentence_settings(files: Files, tokenizer: Tokenizer) -> dict[str, Any]:
@@ -132,6 +49,19 @@ def _sentence_settings(files: Files, tokenizer: Tokenizer) -> dict[str, Any]:
     return settings
 
 
+def _decoder_settings(files: Files, config: dict[str, Any], options: dict[str, Any]) -> dict[str, Any]:
+    given = config | {key: value for key, value in files.json("generation_config.json").items() if value is not None}
+    stops = given["eos_token_id"] if isinstance(given["eos_token_id"], list) else [given["eos_token_id"]]
+    starts = [given.get("decoder_start_token_id"), given.get("bos_token_id"), stops[0]]
+    template = file.read_text("utf-8") if (file := files.path("chat_template.jinja")) else options.get("chat_template")
+    if isinstance(template, list):
+        template = {one["name"]: one["template"] for one in template}.get("default")
+    start = next(token for token in starts if token is not None)
+    if not all(0 <= token < config["vocab_size"] for token in (start, *stops)):
+        raise mismatch(files.name, ["its start or end token is outside the vocabulary"])
+    return {"start": start, "stops": tuple(stops), "chat_template": template}
+
+
 def _read(files: Files) -> Checkpoint:
     config, options = files.json("config.json"), files.json("tokenizer_config.json")
     if config.get("model_type") not in FAMILIES:
@@ -142,14 +72,16 @@ def _read(files: Files) -> Checkpoint:
         if name.endswith(("ForTokenClassification", "ForQuestionAnswering", "ForMultipleChoice")):
             raise Unsupported("architectures", name)
     require(config, quantization_config=None)
-    tokenizer = _tokenizer(files, options)
-    network = _network(FAMILIES[config["model_type"]], config, files.tensors(), files.name)
+    family, tokenizer = FAMILIES[config["model_type"]], load_tokenizer(files, options)
+    network = load_network(family, config, files.tensors(), files.name)
     if tokenizer.size > network.body.config.vocab_size:
         raise mismatch(files.name, ["the tokenizer has more tokens than the embeddings"])
     settings: dict[str, Any] = {"window": options.get("model_max_length") or 1e9} | _sentence_settings(files, tokenizer)
     settings["window"] = int(min(settings["window"], network.body.config.max_length))
+    if family.kind != "bert":
+        settings |= _decoder_settings(files, config, options)
     if "classes" not in network.heads:
-        return Checkpoint("bert", network, tokenizer, Settings(**settings), {"base": files.name})
+        return Checkpoint(family.kind, network, tokenizer, Settings(**settings), {"base": files.name})
     require(config, problem_type="single_label_classification")
     names = config.get("id2label") or {"0": "LABEL_0", "1": "LABEL_1"}
     if len(names) == 1:

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -27,19 +28,20 @@ Text = Annotated[str, typer.Argument(metavar="TEXT")]
 Folder = Annotated[Path, typer.Option(metavar="DIR", help="The folder for the model.")]
 Result = Annotated[Path | None, typer.Option(metavar="FILE", help=".csv .tsv .xlsx .jsonl .parquet .npy or .txt")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+NEXT = {"bert": "finetune {} LABELLED.csv --out DIR", "gpt": "generate {} PROMPT", "translator": "translate {} NEW.txt"}
 
 
 @app.command()
-@flags(*TRAINING, "size", "recipe", "nsp", "vocab_size", "from_", *DATA, *MACHINE)
+@flags(*TRAINING, "size", "recipe", "nsp", "vocab_size", "from_", "source", "target", "prefix", *DATA, *MACHINE)
 def train(
     kind: Annotated[str, typer.Argument(metavar="KIND", help=", ".join(api.KINDS))],
     data: Data,
     out: Folder,
     **options: Any,
 ) -> None:
-    """Pretrain a model on unlabelled data."""
+    """Pretrain a model on text, or train a translator on pairs."""
     api.train(kind, data, out, **options)
-    say(f"Next: selftaught finetune {shlex.quote(str(out))} LABELLED.csv --out DIR")
+    say("Next: selftaught " + NEXT[kind].format(shlex.quote(str(out))))
 
 
 @app.command()
@@ -65,13 +67,40 @@ def embed(model: Model, data: Data, out: Result = None, **options: Any) -> None:
 
 
 @app.command()
-@flags("label", "truncate", *DATA, *MACHINE)
+@flags("label", "truncate", "source", "target", "beam", "prefix", *DATA, *MACHINE)
 def evaluate(model: Model, data: Data, as_json: Json = False, **options: Any) -> None:
     """Score a model on new data."""
     loaded = api.load(model, **take(options, *MACHINE))
     output.refuse_unsuitable(loaded.evaluate, options, loaded.name)
     scores = loaded.evaluate(data, **options)
     output.show(json.dumps(scores) if as_json else output.outline(scores))
+
+
+@app.command()
+@flags("max_tokens", "temperature", "top_k", "top_p", "beam", "seed", "chat", *MACHINE)
+def generate(
+    model: Model,
+    prompt: Annotated[
+        str, typer.Argument(metavar="[PROMPT]", help="The start of the text, or - for standard input.")
+    ] = "",
+    count: Annotated[int, typer.Option("-n", metavar="N", min=1, max=10**6, help="How many texts to write.")] = 1,
+    out: Result = None,
+    **options: Any,
+) -> None:
+    """Continue a text."""
+    loaded = api.load(model, **take(options, *MACHINE))
+    output.continuations(
+        loaded.generate, sys.stdin.read().removesuffix("\n") if prompt == "-" else prompt, count, out, options
+    )
+
+
+@app.command()
+@flags("source", "beam", "prefix", "max_tokens", "overwrite", *DATA, *MACHINE)
+def translate(model: Model, data: Data, out: Result = None, **options: Any) -> None:
+    """Translate each line or row."""
+    if "source" in options:
+        options["text"] = options.pop("source")
+    output.row_by_row(model, "translate", data, out, options)
 
 
 @app.command()

@@ -1,7 +1,9 @@
 """Streaming results to a file, and facts to the terminal."""
 
 import inspect
+import sys
 from collections.abc import Callable
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -35,6 +37,8 @@ def refuse_unsuitable(verb: Callable[..., Any], options: dict[str, Any], name: s
 def _columns_of(verb: str, model: Any, result: Any) -> dict[str, Any]:
     if verb == "embed":
         return {"embedding": result}
+    if verb == "translate":
+        return {"translation": result}
     labels = model.labels
     columns = {"prediction": [labels[best] for best in result.argmax(1)], "probability": result.max(1)}
     if len(labels) <= MOST_PROBABILITY_COLUMNS:
@@ -51,21 +55,48 @@ def row_by_row(name: str, verb: str, data: list[Path], out: Path | None, options
     table = read(data, ReadOptions(**take(options, *READING)))
     if not len(table):
         raise UserError(f"{table.name} has no rows.")
-    with open_writer(out, table, **take(options, "overwrite")) as writer, progress("Working") as update:
+    bare = verb == "translate" and table.plain  # lines in, lines out
+    with open_writer(out, table, bare=bare, **take(options, "overwrite")) as writer, progress("Working") as update:
         from ..models.text import announce
 
         sample = next(table.strings(table.columns, 256))
-        model = load_briefly(name, options, len(table) * sum(len("".join(row)) / 3 + 2 for row in sample) / len(sample))
+        tokens = len(table) * sum(len("".join(row)) / 3 + 2 for row in sample) / len(sample)
+        model = load_briefly(name, options, tokens * (40 if verb == "translate" else 1))
         run, done = getattr(model, verb), 0
         columns = model.columns(table, **take(options, "text", "ignore"))
         announce(table, text=columns)
-        for rows in table.batches():
+        for rows in table.batches(512 if verb == "translate" else 4096):
             texts = {column: list(map(cell_text, rows[column])) for column in columns}
-            writer.write(rows, _columns_of(verb, model, run(texts, text=columns, **options)))
+            named = {"source" if verb == "translate" else "text": columns}
+            writer.write(rows, _columns_of(verb, model, run(texts, **named, **options)))
             done += len(rows[columns[0]])
             update(done / len(table), f"{done:,} rows")
     if out is not None:
         say(f"Wrote {counted(done, 'row')} to {out}")
+
+
+def continuations(
+    generate: Callable[..., Any], prompt: str, count: int, out: Path | None, options: dict[str, Any]
+) -> None:
+    """A terminal gets the prompt too, and one text as it is written. A pipe or a file gets only what is new."""
+    from ..data.reading import read
+    from ..data.writing import open_writer
+
+    if out is not None:
+        table = read({"prompt": [prompt] * count})
+        with open_writer(out, table) as writer:
+            writer.write({"prompt": [prompt] * count}, {"continuation": generate([prompt] * count, **options)})
+        return
+    streamed = count == 1 and options.get("beam", 1) == 1
+    texts = (
+        [generate(prompt, stream=True, **options)]
+        if streamed
+        else [[one] for one in generate([prompt] * count, **options)]
+    )
+    for number, pieces in enumerate(texts):
+        opening = "\n" * bool(number) + (prompt if sys.stdout.isatty() and not options.get("chat") else "")
+        for piece in chain([opening], pieces, ["\n"]):
+            print(printable(piece), end="", flush=True)
 
 
 def machine(options: dict[str, Any]) -> dict[str, Any]:
@@ -76,7 +107,7 @@ def machine(options: dict[str, Any]) -> dict[str, Any]:
 
 def abridged(facts: dict[str, Any]) -> dict[str, Any]:
     """Without what only a program would read; --json has it all."""
-    left_out = ("request", "plan", "curve", "done", "next_validation", "baseline")
+    left_out = ("request", "plan", "curve", "done", "next_validation", "baseline", "settings")
     return {
         name: abridged(value) if isinstance(value, dict) else value
         for name, value in facts.items()

@@ -73,6 +73,22 @@ def text_columns(
     raise UserError(f"{table.name}: none of {listed(table.columns)} looks like text. Name one with --text.")
 
 
+def pair_columns(
+    table: Table, source: str | None, target: str | None, *, ignore: Sequence[str] = (), prefer: Sequence[str] = ()
+) -> list[str]:
+    """A translator's source and target: those named, else `prefer`, else the two columns of text in order."""
+    columns = _without(table, ignore)
+    found = [column for name in prefer if (column := _match(table, name)) in columns and column]
+    if len(found) != 2 or not {source, target} <= {None, *found}:
+        found = columns
+        if len(columns) > 2:
+            found = [name for name, cells in _sample(table, columns).items() if _are_words(cells) and not _is_id(name)]
+    others, wanted = [column for column in found if column not in (source, target)], [source, target].count(None)
+    if (wanted and len(others) != wanted) or (source and source == target):
+        raise UserError(f"{table.name} has the columns {listed(table.columns)}. Name two with --source and --target.")
+    return [others.pop(0) if name is None else name for name in (source, target)]
+
+
 def label_column(
     table: Table,
     label: str | None = None,

@@ -1,5 +1,6 @@
 """A corpus of any size: surveyed in one pass, then tokenised once into memory-mapped files."""
 
+import copy
 import hashlib
 import tempfile
 import unicodedata
@@ -12,12 +13,12 @@ import numpy as np
 
 from ..errors import UserError
 from .documents import Documents
+from .layout import Layout
 from .splitting import lot
 from .tokenizer import Tokenizer
 
 SAMPLE_BYTES = 12_000_000  # of text, to train a vocabulary on
 HELD_OUT_SHARE, HELD_OUT_BYTES = 0.05, 120_000
-BYTES_PER_TOKEN = 4.5  # for planning only; close to right for English and for Korean
 CHUNK_CHARACTERS = 1 << 19
 
 Document = list[str]
@@ -49,7 +50,7 @@ class Survey:
         for document in documents:
             encoded = unicodedata.normalize("NFC", "\n".join(document)).encode(errors="replace")
             digest.update(encoded + b"\0")
-            count, size, number = count + 1, size + len(encoded), lot(document, seed)
+            count, size, number = count + 1, size + len(encoded), lot(documents.identity(document), seed)
             if number < limit and number not in kept:
                 kept[number], kept_size = document, kept_size + len(encoded)
                 if kept_size > SAMPLE_BYTES:
@@ -65,14 +66,10 @@ class Survey:
         threshold = lots[held - 1] if held else -1e-20
         return cls(documents, seed, count, size, digest.hexdigest(), ordered[:held], threshold, ordered[held:])
 
-    @property
-    def tokens(self) -> float:
-        return self.size / BYTES_PER_TOKEN
-
     def training(self, share: float = 1.0) -> Iterator[Document]:
         """The documents that are not held out, or a random share of them."""
         limit = self.threshold + share * (1 - self.threshold)
-        return (one for one in self.documents if self.threshold < lot(one, self.seed) <= limit)
+        return (one for one in self.documents if self.threshold < lot(self.documents.identity(one), self.seed) <= limit)
 
 
 def _chunks(documents: Iterable[Document]) -> Iterator[list[Document]]:
@@ -122,6 +119,17 @@ class Corpus:
 
     def __getitem__(self, span: int) -> list[int]:
         return self.tokens[self.starts[span] : self.starts[span + 1]].tolist()
+
+    def select(self, spans: np.ndarray) -> tuple[np.ndarray, Layout]:
+        """These spans' tokens, end to end."""
+        layout = Layout(self.starts[spans + 1] - self.starts[spans])
+        return self.tokens[self.starts[spans][layout.owners] + layout.positions].astype(np.int64), layout
+
+    def paired(self) -> "Corpus":
+        """A view in which every two spans are one."""
+        view = copy.copy(self)
+        view.starts, view.continued = self.starts[::2], self.continued[1::2]
+        return view
 
     def log_frequencies(self) -> np.ndarray:
         """The unigram model, smoothed: the baseline for any language model, and its best first guess."""

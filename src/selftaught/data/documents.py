@@ -9,14 +9,18 @@ from .table import Table
 LONGEST = 8_000  # characters; a longer document is handled as several, so that it can be sampled and held out
 LOOKED_AT = 5_000  # lines
 _HANGUL = re.compile("[가-힣ᄀ-ᇿ]")
-_PIECE = re.compile(rf"(?s).{{1,{LONGEST}}}(?:$|(?<=[.!?。])\s)|.{{1,{LONGEST}}}\s|.{{1,{LONGEST}}}")
+_PIECE = re.compile(rf"(?s).{{1,{LONGEST}}}(?:\Z|(?<=[.!?。])\s)|.{{1,{LONGEST}}}\s|.{{1,{LONGEST}}}")
+
+
+def has_hangul(text: str) -> bool:
+    return _HANGUL.search(text) is not None
 
 
 def sentences(text: str) -> list[str]:
     from sentencex import segment
 
     found: list[str] = []
-    for piece in filter(None, map(str.strip, segment("ko" if _HANGUL.search(text) else "en", text))):
+    for piece in filter(None, map(str.strip, segment("ko" if has_hangul(text) else "en", text))):
         # A stray sign is no sentence, and neither is part of a date such as 2024. 1. 2.
         if found and not (any(map(str.isalpha, piece)) and any(map(str.isalpha, found[-1]))):
             found[-1] += f" {piece}"
@@ -44,6 +48,13 @@ class Documents:
                 sample = filled[:200]
                 self.run_on = 2 * sum(len(sentences(line[:LONGEST])) > 1 for line in sample) < len(sample)
 
+    def roles(self) -> dict[str, Sequence[str]]:
+        return {"text": self.columns}
+
+    def identity(self, document: list[str]) -> list[str]:
+        """What makes two documents the same, for holding out."""
+        return document
+
     def describe(self) -> str:
         if self.run_on:
             return "lines run on, and a blank line ends a document"
@@ -69,3 +80,27 @@ class Documents:
             for row in chain.from_iterable(part.strings(self.columns)):
                 yield [cell.strip() for cell in row]
             yield [""]
+
+
+class Verbatim(Documents):
+    """For a model that writes. Lines that run on are one text, with its spacing and blank lines, in chunks."""
+
+    def __init__(self, table: Table, columns: Sequence[str], run_on: bool | None = None) -> None:
+        super().__init__(table, columns)
+        self.run_on = self.run_on if run_on is None else run_on
+
+    def describe(self) -> str:
+        return "one running text, kept as it is spaced" if self.run_on else super().describe()
+
+    def __iter__(self) -> Iterator[list[str]]:
+        if not self.run_on:
+            yield from super().__iter__()
+            return
+        chunk = ""
+        for row in chain.from_iterable(self.table.strings(self.columns)):
+            line = "\n".join(row)
+            if len(chunk) > (LONGEST // 8 if line.strip() and chunk.endswith("\n\n") else LONGEST // 2):
+                yield from ([piece] for piece in _PIECE.findall(chunk))
+                chunk = ""
+            chunk += line + "\n"
+        yield from ([piece] for piece in _PIECE.findall(chunk))

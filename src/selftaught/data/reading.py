@@ -63,7 +63,7 @@ def _read_file(path: Path, options: ReadOptions) -> Table:
             source = Source.copy_of(str(path), pipe, options.encoding)
     else:
         source, paths = Source(str(path), path.absolute(), options.encoding), [path]
-    if kind is None and paths:
+    if kind is None and paths and not _is_language_file(path):
         raise UserError(f"{path}: cannot tell the format from the name. Give --format {'|'.join(FORMATS)}.")
 
     if kind == "parquet":
@@ -102,6 +102,11 @@ def _format_named(name: str) -> str | None:
 
 def _format_of(path: Path) -> str | None:
     return _format_named(Path(path.name.lower().removesuffix(".gz")).suffix)
+
+
+def _is_language_file(path: Path) -> bool:
+    """Aligned corpora are named by language or by side: train.en, train.ko, train.src."""
+    return re.fullmatch(r".*\.([a-z]{2}|eng|kor|src|tgt|trg)(\.gz)?", path.name.lower()) is not None
 
 
 def _folder_files(folder: Path, options: ReadOptions) -> tuple[list[Path], list[Path]]:

@@ -4,7 +4,8 @@ import json
 from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import chain
+from itertools import chain, groupby
+from typing import Any
 
 import tokenizers
 from tokenizers import AddedToken, Regex, decoders, models, normalizers, pre_tokenizers, processors, trainers
@@ -13,6 +14,8 @@ from ..errors import UserError
 
 BYTES = [f"<0x{value:02X}>" for value in range(256)]
 BERT_TOKENS = {"pad": "[PAD]", "cls": "[CLS]", "sep": "[SEP]", "mask": "[MASK]"}
+END_OF_TEXT = "<|endoftext|>"
+TRANSLATOR_TOKENS = {"pad": "<pad>", "eos": "</s>"}
 # A word, up to three digits, or a run of signs, each with the space before it. Lengths are capped so that
 # text without spaces stays quick.
 PIECES = r" ?[\p{L}\p{M}]{1,32}| ?\p{N}{1,3}| ?[^\s\p{L}\p{M}\p{N}]{1,16}|\s{1,16}(?!\S)|\s"
@@ -23,7 +26,11 @@ Ids = list[int]
 class Tokenizer:
     """A `tokenizers` pipeline, and the roles ("mask", "sep", …) that its special tokens play."""
 
-    def __init__(self, pipeline: tokenizers.Tokenizer, roles: dict[str, str]) -> None:
+    def __init__(
+        self, pipeline: tokenizers.Tokenizer, roles: dict[str, str], target_pipeline: tokenizers.Tokenizer | None = None
+    ) -> None:
+        """`target_pipeline` has the same ids, for a translator that splits its two languages differently."""
+        self.target_pipeline = target_pipeline
         pipeline.no_padding()
         pipeline.no_truncation()
         self.pipeline, self.roles = pipeline, roles
@@ -40,20 +47,35 @@ class Tokenizer:
     def id_of(self, role: str) -> int | None:
         return self.pipeline.token_to_id(self.roles[role]) if role in self.roles else None
 
-    def encode(self, texts: Sequence[str]) -> list[Ids]:
+    def encode(self, texts: Sequence[str], target: bool = False) -> list[Ids]:
         """Each text's ids, with no special token added."""
+        pipeline = (target and self.target_pipeline) or self.pipeline
         try:
-            return [one.ids for one in self.pipeline.encode_batch_fast(list(texts), add_special_tokens=False)]
+            return [one.ids for one in pipeline.encode_batch_fast(list(texts), add_special_tokens=False)]
         except (TypeError, UnicodeError):
             raise UserError("A text holds a lone surrogate, which is not a character. Mend its encoding.") from None
 
-    def decode(self, ids: Sequence[int]) -> str:
-        return self.pipeline.decode(list(ids), skip_special_tokens=False)
+    @cached_property
+    def _byte_ids(self) -> list[int | None]:
+        return [self.pipeline.token_to_id(token) for token in BYTES]
+
+    def decode(self, ids: Sequence[int], special: bool = True) -> str:
+        """Byte tokens that make no whole character are left out: one would garble all its neighbours."""
+        whole: list[Any] = []
+        values = {index: value for value, index in enumerate(self._byte_ids)} if self._byte_ids[255] else {}
+        for is_byte, run in groupby(ids, values.__contains__):
+            if is_byte:
+                whole += map(
+                    self._byte_ids.__getitem__, bytes(map(values.__getitem__, run)).decode(errors="ignore").encode()
+                )
+            else:
+                whole += run
+        return self.pipeline.decode(whole, skip_special_tokens=not special)
 
     def piece(self, index: int) -> str:
         """One subword as a person would read it; in the vocabulary's spelling if it is part of a character."""
         stored, text = self.pipeline.id_to_token(index) or "", self.decode([index])
-        return stored if "\ufffd" in text or stored.startswith("▁") else text
+        return stored if not text or "\ufffd" in text or stored.startswith("▁") else text
 
     def overhead(self, parts: int) -> int:
         """How many special tokens frame one text, or a pair."""
@@ -88,8 +110,6 @@ def train_tokenizer(texts: Sequence[str], size: int, roles: dict[str, str]) -> T
     for the vocabulary is spelled in bytes, so none is unknown. The same texts give the same vocabulary.
     """
     reserved = [*dict.fromkeys(roles.values()), *BYTES]
-    if size < len(BYTES):
-        raise UserError(f"--vocab-size must be at least {len(BYTES)}, one token for each byte.")
     pipeline = tokenizers.Tokenizer(models.BPE())
     pipeline.normalizer = normalizers.NFC()
     pipeline.pre_tokenizer = pre_tokenizers.Split(Regex(PIECES), "isolated")
@@ -101,7 +121,7 @@ def train_tokenizer(texts: Sequence[str], size: int, roles: dict[str, str]) -> T
     trainer = trainers.BpeTrainer(
         vocab_size=room, min_frequency=2, initial_alphabet=alphabet, limit_alphabet=len(alphabet), show_progress=False
     )
-    pipeline.train_from_iterator(texts, trainer)
+    pipeline.train_from_iterator(texts if alphabet else [], trainer)
     learned = json.loads(pipeline.to_str())["model"]
     tokens = dict.fromkeys([*reserved, *sorted(learned["vocab"], key=learned["vocab"].get)])
     vocabulary = {token: index for index, token in enumerate(tokens)}
@@ -114,4 +134,8 @@ def train_tokenizer(texts: Sequence[str], size: int, roles: dict[str, str]) -> T
         pipeline.post_processor = processors.TemplateProcessing(
             f"{cls} $A {sep}", f"{cls} $A {sep} $B:1 {sep}:1", [(cls, vocabulary[cls]), (sep, vocabulary[sep])]
         )
+    elif "pad" in roles or "bos" in roles:  # a translator's source has an end, and a GPT's document a start
+        end = roles["eos"]
+        frames = (f"$A {end}", f"$A {end} $B {end}") if "pad" in roles else (f"{end} $A", f"{end} $A {end} $B")
+        pipeline.post_processor = processors.TemplateProcessing(*frames, [(end, vocabulary[end])])
     return Tokenizer(pipeline, roles)

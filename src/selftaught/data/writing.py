@@ -38,12 +38,15 @@ class Writer:
 
 
 @contextmanager
-def open_writer(out: Path | None, table: Table, *, overwrite: bool = False) -> Iterator[Writer]:
-    """Write to `out` in the format of its extension, or to standard output. Faults are found on entry."""
+def open_writer(out: Path | None, table: Table, *, overwrite: bool = False, bare: bool = False) -> Iterator[Writer]:
+    """Write to `out` in the format of its extension, or to standard output. Faults are found on entry.
+
+    With `bare`, standard output gets only the results, as a .txt file does.
+    """
     if out is None or str(out) == "-":
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(encoding="utf-8")  # a pipe on Windows otherwise cannot take Korean
-        writer = Writer(sinks.Lines(sys.stdout, inputs=True), table, "standard output")
+        writer = Writer(sinks.Lines(sys.stdout, inputs=not bare), table, "standard output")
         yield writer
         _finish(writer, table)
         return

@@ -29,11 +29,11 @@ from ..ops import cross_entropy
 from ..training.budget import Budget
 from ..training.loop import Job, Phase
 from ..training.optimiser import Group, Optimiser
-from .bert_recipes import flops_per_token
 from .classifier import Classifier, class_numbers, labelled_rows
 from .linear import BASELINE, Probe, baseline_accuracy, best_strength, calibrate, calibrated_error
 from .metrics import classification_scores
 from .passages import Passages, Row
+from .recipes import reading_flops
 from .training import Training
 
 FEW_LABELS = 5000
@@ -118,7 +118,7 @@ class FineTuning:
         self.passages = Passages.of(data.rows, checkpoint, truncate)
         self.lengths = self.passages.row_lengths
         # Seconds to read one token, for planning. A training step takes three times as long.
-        self.token_seconds = flops_per_token(self.network.body.config, 0) / 3 / training.runtime.flops()
+        self.token_seconds = reading_flops(self.network.body.config) / training.runtime.flops()
         self.refits = training.valid is None and len(data.rows) < FEW_LABELS
         self.frozen: np.ndarray | None = None  # every row's features, while the body is untouched
 

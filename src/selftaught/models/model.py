@@ -13,7 +13,7 @@ from ..checkpoints.run import open_run
 from ..errors import UserError
 from ..ops.runtime import Runtime
 
-VERBS = ("predict", "predict_proba", "embed", "fill", "follows", "evaluate", "tokenize")
+VERBS = ("predict", "predict_proba", "embed", "fill", "follows", "generate", "translate", "evaluate", "tokenize")
 
 
 class UnsuitableVerb(UserError, AttributeError):

@@ -37,10 +37,14 @@ class Sampler:
 
 
 def vocabulary_loss(
-    output: Callable[..., Tensor], hidden: Tensor, targets: np.ndarray, shortlist: Shortlist | None
+    output: Callable[..., Tensor],
+    hidden: Tensor,
+    targets: np.ndarray,
+    shortlist: Shortlist | None,
+    smoothing: float = 0.0,
 ) -> Tensor:
     """The summed loss of a head's last layer on (targets, width) vectors."""
     if shortlist is None:
-        return cross_entropy(output(hidden), targets).sum()
+        return cross_entropy(output(hidden), targets, smoothing).sum()
     logits = output(hidden, shortlist.tokens) - torch.as_tensor(shortlist.log_chances, device=hidden.device)
-    return cross_entropy(logits, np.searchsorted(shortlist.tokens, targets)).sum()
+    return cross_entropy(logits, np.searchsorted(shortlist.tokens, targets), smoothing).sum()

@@ -21,8 +21,7 @@ LONGEST = 64  # tokens; the cost of a passage grows with its square
 def _sample(corpus: Corpus, tokens: float, seed: int) -> tuple[np.ndarray, Layout]:
     count = int(min(tokens / len(corpus.tokens), 1) * len(corpus)) or 1
     spans = np.sort(Order(len(corpus), count, seed).at(0)) if 2 * count < len(corpus) else np.arange(len(corpus))
-    layout = Layout(corpus.starts[spans + 1] - corpus.starts[spans])
-    return corpus.tokens[corpus.starts[spans][layout.owners] + layout.positions].astype(np.int32), layout
+    return corpus.select(spans)
 
 
 def _in_one_passage(ids: np.ndarray, layout: Layout, size: int) -> Any:
@@ -54,7 +53,9 @@ def _factorise(meetings: Any, width: int, known: Tensor) -> Tensor:
     meetings.data[rows == meetings.indices] = 0
     totals = np.asarray(meetings.sum(1)).ravel() + np.float32(1e-6)
     surprises = np.log1p(meetings.data * totals.sum() / totals[rows] / totals[meetings.indices])
-    columns, starts, weights = map(torch.from_numpy, (meetings.indices, meetings.indptr[:-1], surprises))
+    columns, starts, weights = map(
+        torch.from_numpy, (meetings.indices, meetings.indptr[:-1], surprises.astype(np.float32))
+    )
 
     def times(matrix: Tensor) -> Tensor:  # a sparse product, on every core
         return functional.embedding_bag(columns, matrix.contiguous(), starts, mode="sum", per_sample_weights=weights)

@@ -14,6 +14,10 @@ class TransformerConfig:
     heads: int = 4
     feed_forward: int = 1024
     max_length: int = 512
+    key_heads: int | None = None  # fewer than `heads`, where queries share keys and values
+    head_size: int | None = None  # where it is not width / heads
+    scale_scores: bool = True  # by 1 / √size; T5 leaves that to its weights
+    head_norm: bool = False  # normalise each query and key
 
     activation: str = "gelu"
     gated: bool = False
@@ -22,14 +26,16 @@ class TransformerConfig:
 
     norm_first: bool = False  # normalise before each sublayer, not after it
     embedding_norm: bool = True  # the stream starts from normalised embeddings
+    norm_centred: bool = True  # LayerNorm; otherwise RMSNorm
     norm_bias: bool = True
     norm_eps: float = 1e-5
 
-    positions: Literal["learned", "rotary", "none"] = "learned"
+    positions: Literal["learned", "sinusoidal", "rotary", "none"] = "learned"
     position_offset: int = 0  # unused rows at the start of the table of learned positions
     relative_buckets: int = 0  # a learned bias for each head and bucket of distances
     relative_reach: int = 128  # distances past this share the last bucket
     segments: int = 0  # kinds of segment with an embedding: 2 for sentences A and B
+    embedding_scale: float = 1.0
     embedding_width: int | None = None  # narrower embeddings, projected up to the width
 
     # The next two repeat over the layers: (None, 64, 64) gives every third layer a full view.
@@ -41,14 +47,16 @@ class TransformerConfig:
     def __post_init__(self) -> None:
         if min(self.vocab_size, self.width, self.layers, self.heads, self.feed_forward, self.max_length) < 1:
             raise ValueError("Every size of a Transformer must be at least 1.")
-        if self.width % self.heads:
+        if self.heads % (self.key_heads or self.heads):
+            raise ValueError(f"{self.heads} heads cannot share {self.key_heads} key heads.")
+        if self.width % self.heads and not self.head_size:
             raise ValueError(f"A width of {self.width} does not divide into {self.heads} heads.")
         if self.positions == "rotary" and self.size % 2:
             raise ValueError(f"Rotary positions need an even head size, not {self.size}.")
 
     @property
     def size(self) -> int:
-        return self.width // self.heads
+        return self.head_size or self.width // self.heads
 
 
 @dataclass(frozen=True)
@@ -61,3 +69,4 @@ class HeadConfig:
     bias: bool = True
     dense_bias: bool = True
     tied: bool = False  # the last layer's weight is the table of token embeddings
+    scale: float = 1.0  # on the head's input

@@ -35,6 +35,8 @@ class Head(nn.Module):
 
     def features(self, hidden: Tensor | np.ndarray) -> Any:
         """(rows, width) → what the last layer sees"""
+        if self.config.scale != 1:
+            hidden = hidden * self.config.scale
         if self.dense is not None and self.activation is not None:
             hidden = self.activation(self.dense(hidden))
         return hidden if self.norm is None else self.norm(hidden)[1]
@@ -45,15 +47,18 @@ class Head(nn.Module):
 
 
 class Network(nn.Module):
-    """A body and its named heads: all the weights of one model."""
+    """All the weights of one model: a body, a decoder if it translates, and named heads on the last of them."""
 
-    def __init__(self, body: Transformer, heads: dict[str, HeadConfig]) -> None:
+    def __init__(self, body: Transformer, heads: dict[str, HeadConfig], decoder: Transformer | None = None) -> None:
         super().__init__()
-        self.body, self.head_configs = body, heads
+        self.body, self.decoder, self.head_configs = body, decoder, heads
         self.heads: Any = nn.ModuleDict({name: Head(body.config, config) for name, config in heads.items()})
         self.tie()
 
     def tie(self) -> None:
+        tokens = self.body.embeddings.tokens.weight
+        if self.decoder is not None:
+            self.decoder.embeddings.tokens.weight = tokens
         for head in self.heads.values():
             if head.config.tied:
-                head.output.weight = self.body.embeddings.tokens.weight
+                head.output.weight = tokens

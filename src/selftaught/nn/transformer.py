@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..ops import Activation, AddNorm, Attend, Embedding, Layout, Linear, Scope
+from ..ops import Activation, AddNorm, Attend, Embedding, HeadNorm, Layout, Linear, Scope, Sinusoids
 from .config import TransformerConfig
 
 
@@ -35,7 +35,13 @@ class Batch:
 
 
 def add_norm(config: TransformerConfig, replaces: bool, width: int | None = None) -> AddNorm:
-    return AddNorm(width or config.width, eps=config.norm_eps, bias=config.norm_bias, replaces=replaces)
+    eps, centred, bias = config.norm_eps, config.norm_centred, config.norm_bias
+    return AddNorm(width or config.width, eps=eps, centred=centred, bias=bias, replaces=replaces)
+
+
+def attend(config: TransformerConfig, **options: Any) -> Attend:
+    scale = config.size**-0.5 if config.scale_scores else 1.0
+    return Attend(config.heads, config.key_heads or config.heads, config.size, scale, **options)
 
 
 def initialise(module: nn.Module, deviation: float = 0.02) -> None:
@@ -49,24 +55,28 @@ class SelfAttention(nn.Module):
         super().__init__()
         window = config.windows[layer % len(config.windows)]
         base = config.rotary_bases[layer % len(config.rotary_bases)] if config.positions == "rotary" else None
-        self.query_key_value = Linear(config.width, 3 * config.width, config.bias)
-        self.attend = Attend(config.heads, config.heads, config.size, config.size**-0.5, config.causal, window, base)
-        self.output = Linear(config.width, config.width, config.bias)
+        self.attend = attend(config, causal=config.causal, window=window, rotary_base=base)
+        heads, key_heads, size = config.heads, self.attend.key_heads, config.size
+        self.query_key_value = Linear(config.width, (heads + 2 * key_heads) * size, config.bias)
+        self.head_norm = HeadNorm(heads, key_heads, size, config.norm_eps) if config.head_norm else None
+        self.output = Linear(heads * size, config.width, config.bias)
 
     def forward(self, hidden: Tensor, scope: Scope) -> Tensor:
-        return self.output(self.attend(self.query_key_value(hidden), scope))
+        projected = self.query_key_value(hidden)
+        return self.output(self.attend(projected if self.head_norm is None else self.head_norm(projected), scope))
 
 
 class CrossAttention(nn.Module):
     def __init__(self, config: TransformerConfig) -> None:
         super().__init__()
-        self.query = Linear(config.width, config.width, config.bias)
-        self.key_value = Linear(config.width, 2 * config.width, config.bias)
-        self.attend = Attend(config.heads, config.heads, config.size, config.size**-0.5)
-        self.output = Linear(config.width, config.width, config.bias)
+        self.attend = attend(config, cross=True)
+        self.query = Linear(config.width, config.heads * config.size, config.bias)
+        self.key_value = Linear(config.width, 2 * self.attend.key_heads * config.size, config.bias)
+        self.output = Linear(config.heads * config.size, config.width, config.bias)
 
     def forward(self, hidden: Tensor, scope: Scope) -> Tensor:
-        return self.output(self.attend(self.query(hidden), scope, self.key_value(scope.context)))
+        remote = None if scope.continues else self.key_value(scope.context)
+        return self.output(self.attend(self.query(hidden), scope, remote))
 
 
 class FeedForward(nn.Module):
@@ -112,7 +122,10 @@ class Embeddings(nn.Module):
         super().__init__()
         width, self.offset = config.embedding_width or config.width, config.position_offset
         self.tokens = Embedding(config.vocab_size, width)
-        self.positions = Embedding(config.max_length + self.offset, width) if config.positions == "learned" else None
+        self.scale = config.embedding_scale
+        self.positions: nn.Module | None = Sinusoids(width) if config.positions == "sinusoidal" else None
+        if config.positions == "learned":
+            self.positions = Embedding(config.max_length + self.offset, width)
         self.segments = Embedding(config.segments, width) if config.segments else None
         normalised = config.embedding_norm or config.norm_first
         self.norm = add_norm(config, config.embedding_norm, width) if normalised else None
@@ -120,7 +133,7 @@ class Embeddings(nn.Module):
         self.dropout = nn.Dropout(config.dropout)
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        stream = self.tokens(batch.ids)
+        stream = self.tokens(batch.ids) if self.scale == 1 else self.tokens(batch.ids) * self.scale
         if self.positions is not None:
             stream = stream + self.positions(batch.layout.positions + self.offset)
         if self.segments is not None:
@@ -154,7 +167,7 @@ class Transformer(nn.Module):
         initialise(self)
 
     def forward(self, batch: Batch, scope: Scope | None = None) -> Tensor:
-        """→ (tokens, width). Give a `scope` to attend to an encoder's output or to collect the weights."""
+        """→ (tokens, width). Give a `scope` for an encoder's output, a cache, or the weights."""
         scope = scope or Scope(batch.layout)
         if self.relative_bias is not None:
             scope.bias = self.relative_bias(self.buckets).T

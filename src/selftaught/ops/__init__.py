@@ -6,21 +6,27 @@ Shapes in docstrings: `tokens` counts every token of a packed batch, `sequences`
 the size of a hidden vector, `size` that of one attention head, and `...` stands for any leading axes.
 """
 
+from ..data.layout import Layout
 from .activation import Activation
 from .attend import Attend, Scope, attention
-from .layout import Layout
-from .linear import Embedding, Linear
+from .cache import Cache
+from .linear import Embedding, Linear, Sinusoids
 from .loss import cross_entropy
-from .norm import AddNorm
+from .norm import AddNorm, HeadNorm
+from .ranking import likeliest
 
 __all__ = [
     "Activation",
     "AddNorm",
     "Attend",
+    "Cache",
     "Embedding",
+    "HeadNorm",
     "Layout",
     "Linear",
     "Scope",
+    "Sinusoids",
     "attention",
     "cross_entropy",
+    "likeliest",
 ]

@@ -1,7 +1,8 @@
 """Scaled dot-product attention, on ordinary tensors and on packed batches."""
 
-from dataclasses import dataclass
-from functools import lru_cache
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from .layout import Layout
+from ..data.layout import Layout
+from .cache import Cache
 
 
 def attention(
@@ -59,10 +61,24 @@ class Scope:
     """What the tokens of one forward pass may attend to. Only attention looks inside."""
 
     layout: Layout
-    bias: Tensor | None = None  # (heads, 2 · reach + 1), by query position minus key position
     context: Tensor | None = None  # (context tokens, width): an encoder's output, for cross-attention
     context_layout: Layout | None = None
+    past: Cache | None = None  # these two gain the keys and values of the tokens and of the context
+    source: Cache | None = None
+    bias: Tensor | None = None  # (heads, 2 · reach + 1), by query position minus key position
     weights: list[list[Tensor]] | None = None  # if a list, gains each layer's weights for each sequence
+    _shared: dict[Hashable, Any] = field(default_factory=dict)
+
+    @property
+    def continues(self) -> bool:
+        """Whether each sequence is one new token, whose forerunners are in the cache."""
+        return self.past is not None and self.past.first > 0
+
+    def once(self, name: Hashable, make: Callable[[], Any]) -> Any:
+        """Something that every layer needs, made for the first that asks."""
+        if name not in self._shared:
+            self._shared[name] = make()
+        return self._shared[name]
 
 
 @lru_cache(maxsize=16)
@@ -101,6 +117,7 @@ class Attend(nn.Module):
     causal: bool = False
     window: int | None = None  # how far to either side a token sees
     rotary_base: float | None = None
+    cross: bool = False
 
     def __post_init__(self) -> None:
         super().__init__()
@@ -108,56 +125,98 @@ class Attend(nn.Module):
     def forward(self, projected: Tensor, scope: Scope, remote: Tensor | None = None) -> Tensor:
         """Each token's queries, keys and values side by side → (tokens, heads · size).
 
-        For cross-attention `projected` holds only the queries, and `remote` the context's keys and values.
+        For cross-attention `projected` holds only the queries, and `remote` the context's keys and values,
+        unless they are in the cache already.
         """
-        query, key, value = self.split(projected, scope.layout.positions, remote)
-        key_layout = scope.layout if remote is None else scope.context_layout
-        assert key_layout is not None
-        bias = scope.bias if remote is None else None
-        device = query.device
-        mixed, shown = [], {}
-        for group in scope.layout.groups:
-            (rows, real_rows), (columns, real) = scope.layout.padded(group), key_layout.padded(group)
-            distances = np.arange(rows.shape[1])[:, None] - np.arange(columns.shape[1])
-            mask = torch.as_tensor(real[:, None, None], device=device)
-            if self.window is not None:
-                mask = mask & torch.as_tensor(abs(distances) <= self.window, device=device)
-            output, weights = attention(
-                self.gather(query, rows),
-                self.gather(key, columns),
-                self.gather(value, columns),
-                mask=mask,
-                causal=self.causal,
-                return_weights=True,
-                scale=self.scale,
-                bias=None if bias is None else by_distance(bias, torch.as_tensor(distances, device=device)),
-            )
-            kept = torch.as_tensor(np.flatnonzero(real_rows), device=device)
-            mixed.append((rows[real_rows], output.transpose(1, 2).flatten(2).flatten(0, 1)[kept]))
+        query, key_value = self.split(projected, scope, remote)
+        cache = scope.source if self.cross else scope.past
+        if cache is not None:
+            store = cache.store(self, 2 * self.key_heads * self.size, projected.new_empty)
+            store = store.unflatten(1, (-1, self.size))
+            if key_value is not None:
+                store[cache.first : cache.end] = key_value
+            key_value = store if scope.continues else key_value
+        assert key_value is not None
+        if self.suits_flash(query, scope):
+            return self.flash(query, key_value, scope)
+
+        groups, order = scope.once((self.cross, self.causal, self.window), partial(self.plan, scope, query.device))
+        outputs = []
+        shown: dict[int, Tensor] = {}
+        for group, rows, columns, mask, distances in groups:
+            key, value = self.unshared(key_value.index_select(0, columns.flatten()))
+            parts = [(query.index_select(0, rows.flatten()), rows), (key, columns), (value, columns)]
+            query_part, key, value = (part.unflatten(0, places.shape).transpose(1, 2) for part, places in parts)
+            bias = None if scope.bias is None or self.cross else by_distance(scope.bias, distances).transpose(0, 1)
+            output, weights = attention(query_part, key, value, mask, return_weights=True, scale=self.scale, bias=bias)
+            outputs.append(output.transpose(1, 2).flatten(2).flatten(0, 1))
             if scope.weights is not None:
-                for sequence, own in zip(group, weights, strict=True):
-                    shown[sequence] = own[:, : scope.layout.lengths[sequence], : key_layout.lengths[sequence]]
+                shown |= dict(zip(group, weights, strict=True))
         if scope.weights is not None:
-            scope.weights.append([shown[sequence] for sequence in sorted(shown)])
-        places, outputs = zip(*mixed, strict=True)
-        return torch.cat(outputs)[torch.as_tensor(np.argsort(np.concatenate(places)), device=device)]
+            sizes = enumerate(zip(scope.layout.lengths, self.keys(scope).lengths, strict=True))
+            scope.weights.append([shown[sequence][:, :queries, :keys] for sequence, (queries, keys) in sizes])
+        return torch.cat(outputs).index_select(0, order)
 
-    def split(self, projected: Tensor, positions: np.ndarray, remote: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
-        """Queries, keys and values, each (tokens, its heads, size), with rotary positions applied."""
-        if remote is not None:
-            query, (key, value) = projected, remote.chunk(2, dim=1)
-        else:
-            shared = self.key_heads * self.size
-            query, key, value = projected.split([self.heads * self.size, shared, shared], dim=1)
-        query, key, value = (part.unflatten(1, (-1, self.size)) for part in (query, key, value))
-        if self.rotary_base is not None:
-            table = rotary_table(self.rotary_base, self.size, room_for(int(positions.max())), query.device)
-            turns = table[torch.as_tensor(positions, device=query.device)]
-            query, key = rotate(query, turns), rotate(key, turns)
-        return query, key, value
+    def keys(self, scope: Scope) -> Any:
+        """Where the keys are: a cache when decoding, and otherwise a layout."""
+        if scope.continues:
+            return scope.source if self.cross else scope.past
+        return scope.context_layout if self.cross else scope.layout
 
-    def gather(self, part: Tensor, rows: np.ndarray) -> Tensor:
-        """(tokens, its heads, size) at (sequences, length) → (sequences, heads, length, size)"""
-        picked = part.index_select(0, torch.as_tensor(rows.ravel(), device=part.device))
-        picked = picked.unflatten(0, rows.shape).transpose(1, 2)
-        return picked if part.shape[1] == self.heads else picked.repeat_interleave(self.heads // part.shape[1], 1)
+    def split(self, projected: Tensor, scope: Scope, remote: Tensor | None) -> tuple[Tensor, Tensor | None]:
+        """(tokens, heads, size) queries and (tokens, 2 · key heads, size) keys then values, turned if rotary"""
+        heads = projected.unflatten(1, (-1, self.size))
+        if self.cross:
+            return heads, None if remote is None else remote.unflatten(1, (-1, self.size))
+        if (base := self.rotary_base) is not None:
+            positions, device = scope.layout.positions, heads.device
+            turns = scope.once(
+                base, lambda: rotary_table(base, self.size, room_for(int(positions.max())), device)[positions]
+            )
+            turned, values = heads.split([self.heads + self.key_heads, self.key_heads], dim=1)
+            heads = torch.cat([rotate(turned, turns), values], dim=1)
+        return heads[:, : self.heads], heads[:, self.heads :]
+
+    def unshared(self, key_value: Tensor) -> tuple[Tensor, ...]:
+        """A key and a value for each query head."""
+        if self.heads != self.key_heads:
+            key_value = key_value.unsqueeze(2).expand(-1, -1, self.heads // self.key_heads, -1).flatten(1, 2)
+        return key_value.chunk(2, dim=1)
+
+    def plan(self, scope: Scope, device: torch.device) -> tuple[list[Any], Tensor]:
+        """Padded groups of like length, and where each token's result lies among theirs."""
+        layout, keys, groups, taken = scope.layout, self.keys(scope), [], 0
+        order = np.empty(layout.starts[-1], dtype=np.int64)
+        for group in layout.groups():
+            (rows, real_rows), (columns, real) = layout.padded(group), keys.padded(group)
+            first = layout.positions[layout.starts[group] if scope.continues else [0]]
+            distances = first[:, None, None] + np.arange(rows.shape[1])[:, None] - np.arange(columns.shape[1])
+            mask = real[:, None]
+            if self.causal or self.window is not None:
+                reach = np.inf if self.window is None else self.window
+                mask = mask & ((distances <= reach) & (distances >= (0 if self.causal else -reach)))
+            groups.append(
+                (group, *(torch.as_tensor(one, device=device) for one in (rows, columns, mask[:, None], distances)))
+            )
+            order[rows[real_rows]], taken = taken + np.flatnonzero(real_rows), taken + rows.size
+        return groups, torch.as_tensor(order, device=device)
+
+    def suits_flash(self, query: Tensor, scope: Scope) -> bool:
+        """PyTorch's kernel for packed sequences needs a GPU and bf16, and has no bias and no weights to show."""
+        plain = (scope.bias is not None and not self.cross) or scope.weights is not None or scope.continues
+        return query.is_cuda and query.dtype == torch.bfloat16 and self.size % 8 == 0 and self.size <= 256 and not plain
+
+    def flash(self, query: Tensor, key_value: Tensor, scope: Scope) -> Tensor:
+        from torch.nn.attention.varlen import varlen_attn
+
+        layouts, reach = (scope.layout, self.keys(scope)), -1 if self.window is None else self.window
+        starts = scope.once(
+            ("starts", self.cross),
+            lambda: [torch.as_tensor(one.starts, dtype=torch.int32, device=query.device) for one in layouts],
+        )
+        key, value = self.unshared(key_value)
+        mixed: Any = varlen_attn(
+            query, key, value, starts[0], starts[1], layouts[0].longest, layouts[1].longest,
+            scale=self.scale, window_size=(reach, 0 if self.causal else reach),
+        )  # fmt: skip
+        return mixed.flatten(1)

@@ -34,3 +34,17 @@ class Embedding(nn.Module):
     def forward(self, ids: Tensor | np.ndarray) -> Tensor:
         """(tokens,) integers in a tensor or an array → (tokens, width)"""
         return functional.embedding(torch.as_tensor(ids, device=self.weight.device), self.weight)
+
+
+class Sinusoids(nn.Module):
+    """The fixed position vectors of "Attention Is All You Need": all the sines, then all the cosines."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.speeds: Tensor
+        self.register_buffer("speeds", 10_000 ** -(torch.arange(0, width, 2, device="cpu").double() / width), False)
+
+    def forward(self, positions: np.ndarray) -> Tensor:
+        """(tokens,) → (tokens, width)"""
+        angles = torch.as_tensor(positions, device=self.speeds.device)[:, None] * self.speeds
+        return torch.cat([angles.sin(), angles.cos()], dim=1).float()

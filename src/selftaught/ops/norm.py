@@ -29,3 +29,18 @@ class AddNorm(nn.Module):
             hidden = functional.rms_norm(total, self.weight.shape, self.weight, self.eps)
             hidden = hidden if self.bias is None else hidden + self.bias
         return hidden if self.replaces else total, hidden
+
+
+class HeadNorm(nn.Module):
+    """RMSNorm over each query head and each key head (Qwen3), which bounds the attention scores."""
+
+    def __init__(self, heads: int, key_heads: int, size: int, eps: float) -> None:
+        super().__init__()
+        self.counts, self.eps = [heads, key_heads, key_heads], eps
+        self.query, self.key = nn.Parameter(torch.ones(size)), nn.Parameter(torch.ones(size))
+
+    def forward(self, projected: Tensor) -> Tensor:
+        """Each token's queries, keys and values side by side → the same"""
+        query, key, value = projected.float().unflatten(1, (-1, len(self.query))).split(self.counts, dim=1)
+        query, key = (functional.rms_norm(x, w.shape, w, self.eps) for x, w in [(query, self.query), (key, self.key)])
+        return torch.cat([query, key, value], dim=1).flatten(1).to(projected.dtype)

@@ -39,6 +39,7 @@ class Job:
     validations: int = 4  # after the one before the first step
     warm_up: float = 0.05  # shares of the run: the rate rises, holds, then falls to zero
     cool_down: float = 0.7
+    averaged: float = 0.0  # if not 0, the result is a moving average of the weights over this share of the run
     closing_seconds: float = 0.0  # what the caller needs afterwards, to be left out of a budget in minutes
 
 
@@ -75,6 +76,11 @@ def _deferred_signals() -> Iterator[list[int]]:
             signal.signal(number, handler)
 
 
+@torch.no_grad()
+def _copy(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
+    torch._foreach_copy_(list(targets), list(sources))
+
+
 class Loop:
     def __init__(
         self, job: Job, budget: Budget, runtime: Runtime, save: Callable[[State], None], state: State | None = None
@@ -83,6 +89,7 @@ class Loop:
         self.total_steps = budget.total_steps(job.steps_per_epoch)
         self.weights = [parameter for phase in job.phases for parameter in phase.optimiser.parameters]
         self.best = [weight.detach().clone() for weight in self.weights] if job.validate else []
+        self.average = [weight.detach().clone() for weight in self.weights] if job.averaged else []
         self.history = History(**state[1]) if state else History()
         for name, tensor in self._tensors().items() if state else ():
             tensor.copy_(state[0][name])  # type: ignore[index]
@@ -102,9 +109,8 @@ class Loop:
                     break
                 self._step(stop=bool(caught))
                 show(history.done, f"step {history.steps:,}, loss {history.loss or math.nan:.3f}")
-        if history.kept_step not in (None, history.steps):
-            with torch.no_grad():
-                torch._foreach_copy_(self.weights, self.best)  # type: ignore[arg-type]
+        if kept := self.average if history.kept_step is None else self.best:
+            _copy(self.weights, kept)
         for phase in job.phases:
             phase.optimiser.clear()
         job.network.eval()
@@ -147,7 +153,11 @@ class Loop:
                 )
             phase.optimiser.step(count, norm, self._pace())
         history.steps += 1
+        before = history.done
         self._advance(started)
+        if self.average:
+            with torch.no_grad():
+                torch._foreach_lerp_(self.average, list(self.weights), min((history.done - before) / job.averaged, 1.0))
 
     def _pace(self) -> float:
         done = self.history.done + (0.5 / self.total_steps if self.total_steps else 1e-3)
@@ -179,14 +189,20 @@ class Loop:
         point: dict[str, Any] = {"step": history.steps, "seconds": round(self._seconds(), 1), "training": history.loss}
         if self.job.validate is not None:
             self.job.network.eval()
+            self._swap_average()
             with torch.no_grad(), self.runtime.mixed_precision():
                 loss = self.job.validate()
-                if loss < min((earlier["held_out"] or math.inf for earlier in history.curve), default=math.inf):
-                    history.kept_step = history.steps
-                    torch._foreach_copy_(self.best, self.weights)  # type: ignore[arg-type]
+            if loss < min((earlier["held_out"] or math.inf for earlier in history.curve), default=math.inf):
+                history.kept_step = history.steps
+                _copy(self.best, self.weights)
+            self._swap_average()
             point["held_out"] = loss if math.isfinite(loss) else None
         history.curve.append(point)
         self.validation_seconds = time.monotonic() - started
+
+    def _swap_average(self) -> None:
+        for place, average in enumerate(self.average):
+            self.average[place], self.weights[place].data = self.weights[place].data, average
 
     def _save(self) -> None:
         started = time.monotonic()
@@ -201,6 +217,5 @@ class Loop:
 
     def _tensors(self) -> dict[str, Tensor]:
         moments = [tensor for phase in self.job.phases for tensor in phase.optimiser.state()]
-        return {f"moment.{i}": one for i, one in enumerate(moments)} | {
-            f"best.{i}": one for i, one in enumerate(self.best)
-        }
+        lists = {"moment": moments, "best": self.best, "average": self.average}
+        return {f"{name}.{place}": one for name, tensors in lists.items() for place, one in enumerate(tensors)}

@@ -1,11 +1,14 @@
-"""AdamW with clipping, in one pass over the weights."""
+"""AdamW and Muon, with clipping."""
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.optim.adamw import adamw  # the optimiser classes would import the compiler: 2 s
+
+NEWTON_STEPS, MOMENTUM = 4, 0.9
 
 
 @dataclass
@@ -13,6 +16,29 @@ class Group:
     parameters: list[nn.Parameter]
     rate: float
     decay: float = 0.0
+    muon: bool = False  # for hidden matrices: step along the momentum with its singular values evened out
+
+
+def orthogonalised(matrices: list[Tensor]) -> list[Tensor]:
+    """Each matrix with its singular values brought near 1, by Jordan's Newton-Schulz polynomial.
+
+    The iteration runs on the small square X·Xᵀ, so matrices of one height share each batched product.
+    """
+    wide = [matrix.T if len(matrix) > matrix.shape[1] else matrix for matrix in matrices]
+    results = list(wide)
+    for height in {len(matrix) for matrix in wide}:
+        members = [place for place, matrix in enumerate(wide) if len(matrix) == height]
+        gram = torch.stack([wide[place] @ wide[place].T for place in members])
+        squared_norm = torch.linalg.matrix_norm(gram, keepdim=True) + 1e-30  # at least the largest eigenvalue
+        gram = gram / squared_norm
+        whole: Any = None
+        for left in reversed(range(NEWTON_STEPS)):
+            factor = torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
+            factor.diagonal(dim1=1, dim2=2).add_(3.4445)
+            whole, gram = factor if whole is None else factor @ whole, factor @ gram @ factor if left else gram
+        for place, one in zip(members, whole * squared_norm.rsqrt(), strict=True):
+            results[place] = one @ wide[place] if wide[place] is matrices[place] else matrices[place] @ one.T
+    return results
 
 
 class Optimiser:
@@ -43,10 +69,21 @@ class Optimiser:
         divisor = self.parameters[0].new_full((), max(count, norm / self.clip))
         for group in self.groups:
             live = [parameter for parameter in group.parameters if parameter.grad is not None]
-            if live:
+            if live and group.muon:
+                self._muon_step(live, group.rate * pace, group.decay, divisor)
+            elif live:
                 first, second, steps = map(list, zip(*map(self.moments.__getitem__, live), strict=True))
                 adamw(
                     list(live), [parameter.grad for parameter in live], first, second, [], steps,  # type: ignore[misc]
                     fused=True, grad_scale=divisor, amsgrad=False, maximize=False, eps=1e-8,
                     beta1=self.betas[0], beta2=self.betas[1], lr=group.rate * pace, weight_decay=group.decay,
                 )  # fmt: skip
+
+    def _muon_step(self, weights: list[Any], rate: float, decay: float, divisor: Tensor) -> None:
+        gradients, momenta = [weight.grad for weight in weights], [self.moments[weight][0] for weight in weights]
+        torch._foreach_div_(gradients, divisor)
+        torch._foreach_lerp_(momenta, gradients, 1 - MOMENTUM)
+        torch._foreach_lerp_(gradients, momenta, MOMENTUM)  # Nesterov's look ahead
+        torch._foreach_mul_(weights, 1 - rate * decay)
+        for weight, update in zip(weights, orthogonalised(gradients), strict=True):
+            weight.sub_(update, alpha=rate * max(len(weight) / weight.shape[1], 1) ** 0.5)

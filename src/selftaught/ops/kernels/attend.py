@@ -5,7 +5,7 @@ One head's keys and values are first copied side by side, where they stay in cac
 computes the weights again, which is cheaper than keeping them.
 """
 
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -14,12 +14,14 @@ from torch import Tensor
 
 from ..attend import Attend, Scope, by_distance, room_for, rotary_table
 from .launch import NOTHING, array, helper, kernel, parts_for, routine
+from .recall import recall, remember
 from .simd import exp, filled, load, maximum, never_inline, pointer, store, tile
 
 F32 = np.float32
 ROWS, LANES = 4, 16
 UNSEEN = -1e30  # finite, so that the unused lanes past a sequence's end stay free of NaN
 ANY_DISTANCE = 1 << 40
+_empty = partial(np.empty, dtype=F32)
 
 
 @helper
@@ -185,38 +187,54 @@ def mask_by_distance(room: int, before: int, after: int) -> np.ndarray:
 
 class BoundAttend:
     def __init__(self, plain: Attend) -> None:
-        self.plain, self.width = plain, plain.heads * plain.size
+        self.plain, self.width, self.table = plain, plain.heads * plain.size, NOTHING
         self.before = ANY_DISTANCE if plain.window is None else plain.window
         self.after = 0 if plain.causal else self.before
         self.shape = plain.heads, plain.key_heads, plain.size, float(plain.scale), self.before, self.after
 
     def turns(self, longest: int) -> np.ndarray:
-        base = self.plain.rotary_base
-        return NOTHING if base is None else rotary_table(base, self.plain.size, room_for(longest), "cpu").numpy()
+        base, table = self.plain.rotary_base, self.table
+        if base is not None and len(table) <= longest:
+            table = self.table = rotary_table(base, self.plain.size, room_for(longest), "cpu").numpy()
+        return table
 
-    def penalty(self, scope: Scope, crossing: bool) -> Any:
-        """(1 or heads, distances): bias and mask as one table. A tensor if there is a bias to learn."""
-        longest = max(scope.layout.longest, scope.context_layout.longest if scope.context_layout else 0)
-        room = room_for(longest + LANES)
-        mask = mask_by_distance(room, self.before, self.after)
-        if scope.bias is None or crossing:
-            return mask
-        return by_distance(torch.as_tensor(scope.bias), torch.arange(-room, room)) + torch.from_numpy(mask)
+    def penalty(self, scope: Scope, learned: bool = False) -> Any:
+        """(1 or heads, distances): bias and mask as one table. A tensor if `learned`, to carry the gradient."""
+
+        def make() -> Any:
+            room = room_for(max(scope.layout.longest, self.plain.keys(scope).longest) + LANES)
+            table = mask_by_distance(room, self.before, self.after)
+            if scope.bias is not None and not self.plain.cross:
+                biased = by_distance(torch.as_tensor(scope.bias), torch.arange(-room, room)) + torch.from_numpy(table)
+                return biased if learned else array(biased)
+            return torch.from_numpy(table) if learned else table
+
+        return scope.once((learned, self.plain.cross, self.before, self.after), make)
 
     def run(
         self, projected: np.ndarray, remote: np.ndarray | None, scope: Scope, penalty: np.ndarray, *outputs: np.ndarray
     ) -> None:
-        keys = scope.layout if remote is None else scope.context_layout
-        assert keys is not None
+        keys = self.plain.keys(scope)
         attend(
-            parts_for(projected.size), projected, projected if remote is None else remote,
+            parts_for(projected.size * 4), projected, projected if remote is None else remote,
             scope.layout.starts, keys.starts, keys.longest, *self.shape, self.turns(keys.longest), penalty, *outputs,
         )  # fmt: skip
 
     def __call__(self, projected: np.ndarray, scope: Scope, remote: np.ndarray | None = None) -> np.ndarray:
-        mixed = np.empty((len(projected), self.width), dtype=F32)
-        penalty = np.ascontiguousarray(self.penalty(scope, remote is not None))
-        self.run(projected, remote, scope, penalty, mixed, NOTHING, NOTHING, NOTHING)
+        mixed, penalty = np.empty((len(projected), self.width), dtype=F32), self.penalty(scope)
+        heads, key_heads, size, scale, _, _ = self.shape
+        cache, fresh = (scope.source, remote) if self.plain.cross else (scope.past, projected)
+        if not (continues := scope.continues):
+            self.run(projected, remote, scope, penalty, mixed, NOTHING, NOTHING, NOTHING)
+        if cache is None:
+            return mixed
+        kept = cache.store(self, 2 * key_heads * size, _empty)
+        if fresh is not None:
+            turns, positions = self.turns(cache.longest), scope.layout.positions
+            remember(parts_for(fresh.size), fresh, size, heads + key_heads, positions, turns, kept, cache.first)
+        if continues:
+            parts = parts_for(mixed.size * cache.longest)
+            recall(parts, projected, kept, cache.slots, cache.lengths, heads, key_heads, size, scale, penalty, mixed)
         return mixed
 
 
@@ -237,7 +255,7 @@ class _Attend(torch.autograd.Function):
         projected, remote, penalty = ctx.saved_tensors
         d_projected = torch.empty(projected.shape)
         d_remote = None if remote is None else torch.empty(remote.shape)
-        d_penalty = torch.zeros(parts_for(projected.numel()), penalty.numel()) if penalty.requires_grad else None
+        d_penalty = torch.zeros(parts_for(projected.numel() * 4), penalty.numel()) if penalty.requires_grad else None
         ctx.bound.run(
             array(projected), None if remote is None else array(remote), ctx.scope, array(penalty), array(d_mixed),
             array(d_projected), array(d_projected if d_remote is None else d_remote), array(d_penalty),
@@ -247,4 +265,4 @@ class _Attend(torch.autograd.Function):
 
 def trainable_attend(plain: Attend, projected: Tensor, scope: Scope, remote: Tensor | None = None) -> Tensor:
     bound = BoundAttend(plain)
-    return _Attend.apply(bound, scope, projected, remote, torch.as_tensor(bound.penalty(scope, remote is not None)))
+    return _Attend.apply(bound, scope, projected, remote, bound.penalty(scope, learned=True))

@@ -6,12 +6,13 @@ from typing import Any, TypeVar
 
 from torch import nn
 
-from .. import Activation, AddNorm, Attend, Embedding, Linear
+from .. import Activation, AddNorm, Attend, Embedding, HeadNorm, Linear, Sinusoids
 from .activation import BoundActivation, trainable_activation
 from .attend import BoundAttend, trainable_attend
+from .dropout import trainable_dropout
 from .launch import array
 from .linear import PRODUCTS, bound_linear, trainable_linear
-from .norm import BoundAddNorm, trainable_add_norm
+from .norm import BoundAddNorm, BoundHeadNorm, trainable_add_norm
 
 Network = TypeVar("Network", bound=nn.Module)
 
@@ -42,8 +43,10 @@ def for_inference(network: Network, product: str) -> Network:
     swaps: dict[type, Callable[[Any], Any]] = {
         Linear: partial(bound_linear, PRODUCTS[product]),
         AddNorm: BoundAddNorm,
+        HeadNorm: BoundHeadNorm,
         Activation: BoundActivation,
         Attend: BoundAttend,
+        Sinusoids: lambda sinusoids: lambda positions: sinusoids(positions).numpy(),
         Embedding: lambda embedding: array(embedding.weight).__getitem__,
         nn.Dropout: lambda _: lambda hidden: hidden,
     }
@@ -56,7 +59,7 @@ def for_training(network: Network, product: str) -> Network:
         AddNorm: lambda norm: partial(trainable_add_norm, norm),
         Activation: lambda activation: partial(trainable_activation, activation),
         Attend: lambda attend: partial(trainable_attend, attend),
-        nn.Dropout: lambda dropout: dropout,
+        nn.Dropout: lambda dropout: partial(trainable_dropout, dropout),
     }
     if product != "fp32":
         swaps[Linear] = lambda linear: partial(trainable_linear, PRODUCTS[product], linear)

@@ -78,3 +78,32 @@ class CrossEntropy(torch.autograd.Function):
         d_logits = np.empty_like(logits)
         losses_backward(parts_for(logits.size), logits, *ctx.arguments, array(d_loss), d_logits)
         return torch.from_numpy(d_logits), None, None
+
+
+@kernel
+def rank(part: int, parts: int, logits: Any, best: Any, tokens: Any) -> None:
+    """Fuses the log-softmax with the search. Most runs of 64 logits hold nothing for the list, and are skipped."""
+    (rows, classes), last = logits.shape, best.shape[1] - 1
+    start, stop = share(rows, part, parts)
+    for row in range(start, stop):
+        values, found = pointer(logits) + row * classes, pointer(best) + row * (last + 1)
+        for first in range(0, classes, 64):
+            count, better = min(64, classes - first), 0
+            for i in range(count):
+                better += values[first + i] > found[last]
+            for token in range(first, first + count if better else first):
+                place = last + 1
+                while place and values[token] > found[place - 1]:
+                    place -= 1
+                    if place < last:
+                        found[place + 1], tokens[row, place + 1] = found[place], tokens[row, place]
+                    found[place], tokens[row, place] = values[token], token
+        normaliser = log_sum_exp(values, classes)
+        for place in range(last + 1):
+            found[place] -= normaliser
+
+
+def top_tokens(logits: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    best, tokens = np.full((len(logits), count), -np.inf, dtype=F32), np.zeros((len(logits), count), dtype=np.int64)
+    rank(parts_for(logits.size), logits, best, tokens)
+    return best, tokens

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..norm import AddNorm
+from ..norm import AddNorm, HeadNorm
 from .launch import NOTHING, array, kernel, parts_for, share
 from .simd import pointer
 
@@ -112,3 +112,32 @@ class _AddNorm(torch.autograd.Function):
 def trainable_add_norm(norm: AddNorm, stream: Tensor, update: Tensor | None = None) -> tuple[Tensor, Tensor]:
     total, hidden = _AddNorm.apply(norm, stream, update, norm.weight, norm.bias)
     return hidden if norm.replaces else total, hidden
+
+
+@kernel
+def norm_heads(part: int, parts: int, projected: Any, weights: Any, eps: float) -> None:
+    (rows, width), (heads, size) = projected.shape, weights.shape
+    start, stop = share(rows * heads, part, parts)
+    for item in range(start, stop):
+        values, weight = (
+            pointer(projected) + (item // heads * width + item % heads * size),
+            pointer(weights) + item % heads * size,
+        )
+        squares = F32(0)
+        for i in range(size):
+            squares += values[i] * values[i]
+        inverse = F32(1 / np.sqrt(squares / size + eps))
+        for i in range(size):
+            values[i] *= inverse * weight[i]
+
+
+class BoundHeadNorm:
+    """Works in place, which spares splitting the heads and joining them again."""
+
+    def __init__(self, norm: HeadNorm) -> None:
+        self.eps = float(norm.eps)
+        self.weights = np.repeat(np.concatenate([array(norm.query), array(norm.key)]), norm.counts[:2], axis=0)
+
+    def __call__(self, projected: np.ndarray) -> np.ndarray:
+        norm_heads(parts_for(projected.size), projected, self.weights, self.eps)
+        return projected

@@ -225,6 +225,17 @@ def lane(_: Any, vector: Any, index: Any) -> Any:
 
 
 @intrinsic
+def total(_: Any, vector: Any) -> Any:
+    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        (value,) = arguments
+        while half := value.type.count // 2:
+            value = builder.fadd(_pick(builder, value, range(half)), _pick(builder, value, range(half, 2 * half)))
+        return builder.extract_element(value, INT32(0))
+
+    return types.float32(vector), generate
+
+
+@intrinsic
 def hadamard(_: Any, vector: Any) -> Any:
     """The unnormalised Walsh-Hadamard transform of a vector's lanes."""
 

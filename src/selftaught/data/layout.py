@@ -26,11 +26,10 @@ class Layout:
         """(tokens,) each token's place in its sequence"""
         return np.arange(self.starts[-1]) - self.starts[self.owners]
 
-    @cached_property
     def groups(self) -> list[np.ndarray]:
         """Sequences of like length: padding one group to its longest wastes little."""
         order = np.argsort(self.lengths, kind="stable")
-        classes = np.ceil(2 * np.log2(np.maximum(self.lengths[order], 16)))
+        classes = np.ceil(np.log2(np.maximum(self.lengths[order], 64)))
         return np.split(order, np.flatnonzero(np.diff(classes)) + 1)
 
     def padded(self, group: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,0 +1,80 @@
+"""Moving published tensors into a network through its family's table of names."""
+
+import re
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..nn import HeadConfig, Network
+from .checkpoint import empty_network, fill_network, mismatch
+from .family import Architecture, Family
+
+
+def name_table(family: Family, network: Network) -> dict[str, list[str]]:
+    """For each of our tensors, tied ones included, the published tensors that stack up to it."""
+    halves = [("body", network.body, family.body), ("decoder", network.decoder, family.decoder)]
+    entries = {
+        f"{half}." + ours.format(n=n, last=part.config.layers - 1): theirs.format(n=n, next=n + 1)
+        for half, part, names in halves
+        if part is not None
+        for ours, theirs in names.items()
+        for n in range(part.config.layers)
+    }
+    if network.body.config.gated:  # an entry that ends in _gated then takes the place of the plain one
+        entries |= {ours.removesuffix("_gated"): theirs for ours, theirs in entries.items() if ours.endswith("_gated")}
+    entries |= {f"heads.{head}.{ours}": theirs for head in network.heads for ours, theirs in family.heads[head].items()}
+    table = {}
+    for name, _ in network.named_parameters(remove_duplicate=False):
+        module, _, leaf = name.rpartition(".")
+        table[name] = [entries[name]] if name in entries else [f"{one}.{leaf}" for one in entries[module].split()]
+    return table
+
+
+def _normalised(family: Family, published: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Under one spelling of each name, and with matrices as (outputs, inputs)."""
+    stored = {}
+    for name, tensor in published.items():
+        name = name.removeprefix(family.prefix).replace("Norm.gamma", "Norm.weight").replace("Norm.beta", "Norm.bias")
+        tensor = tensor.T.contiguous() if re.fullmatch(family.transposed, name) else tensor
+        stored[name] = tensor.flatten() if name == "final_logits_bias" else tensor
+    words = family.heads["words"]
+    if "output.bias" in words and (alias := words["output"] + ".bias") in stored:  # one tensor with two names
+        stored[words["output.bias"]] = stored.pop(alias)
+    return stored
+
+
+def _heads(family: Family, architecture: Architecture, stored: dict[str, Tensor]) -> dict[str, HeadConfig]:
+    """Those that the checkpoint has. A decoder always has one, though it may be the embeddings alone."""
+    heads = {}
+    for head, names in family.heads.items():
+        own = {name for part, name in names.items() if part.startswith("output")}
+        if family.kind != "bert" or any(name in own or name.rpartition(".")[0] in own for name in stored):
+            heads[head] = architecture.heads[head]
+    pair = [
+        stored.get(f"{name}.weight") for name in (family.heads["words"]["output"], family.body["embeddings.tokens"])
+    ]
+    if pair[0] is not None and pair[1] is not None and not torch.equal(pair[0], pair[1]):
+        heads["words"] = replace(heads["words"], tied=False)
+    return heads
+
+
+def load_network(family: Family, config: dict[str, Any], published: dict[str, Tensor], source: str) -> Network:
+    stored, architecture = _normalised(family, published), family.architecture(config)
+    network = empty_network(architecture.config, _heads(family, architecture, stored), architecture.decoder)
+    table, first_names = name_table(family, network), {id(one): name for name, one in network.named_parameters()}
+    tensors: dict[str, Tensor] = {}
+    for name, parameter in network.named_parameters(remove_duplicate=False):
+        if all(one in stored for one in table[name]):  # a tied tensor may be under any of its names
+            parts = [stored[one] for one in table[name]]
+            tensors.setdefault(first_names[id(parameter)], parts[0] if len(parts) == 1 else torch.cat(parts))
+    wanted = [one for name in first_names.values() if name not in tensors for one in table[name]]
+    problems = [f"{name} is missing" for name in wanted if name not in stored]
+    known = {one for names in table.values() for one in names}
+    problems += [
+        f"{name} is unexpected" for name in stored if name not in known and not re.fullmatch(family.unused, name)
+    ]
+    if problems:
+        raise mismatch(source, problems)
+    return fill_network(network, tensors, source)

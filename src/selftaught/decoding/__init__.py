@@ -1,0 +1,1 @@
+"""Sampling and beam search, over one decoder with one cache."""

@@ -1,0 +1,46 @@
+"""A network and its cache, advanced one token at a time."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..nn import Batch
+from ..ops import Cache, Layout, Scope
+
+Context = tuple[Any, Layout]  # an encoder's output and its layout
+
+
+class Decoder:
+    """Reads the prompts on creation. `logits`, (rows, vocabulary), is always for each row's next token."""
+
+    def __init__(
+        self,
+        body: Callable[[Batch, Scope], Any],
+        head: Callable[[Any], Any],
+        prompts: Sequence[Sequence[int]],
+        steps: int,
+        beam: int = 1,
+        context: Context | None = None,
+        banned: Sequence[int] = (),
+    ) -> None:
+        self.body, self.head, self.banned = body, head, list(banned)
+        batch = Batch.of(prompts)
+        self.past = Cache(batch.layout, steps, len(prompts) * beam)
+        self.source = Cache(context[1]) if context else None
+        states, layout = context or (None, None)
+        scope = Scope(batch.layout, states, layout, self.past, self.source)
+        self._predict(body(batch, scope)[batch.layout.starts[1:] - 1])
+
+    def step(self, rows: np.ndarray, tokens: np.ndarray) -> None:
+        """Goes on with these rows, in this order and perhaps repeated, giving each its token."""
+        self.past.keep(rows)
+        if self.source is not None:
+            self.source.keep(rows)
+        layout = self.past.advance()
+        self._predict(self.body(Batch(tokens, layout), Scope(layout, past=self.past, source=self.source)))
+
+    def _predict(self, hidden: Any) -> None:
+        self.logits = self.head(hidden)
+        if self.banned:
+            self.logits[:, self.banned] = -np.inf

@@ -1,0 +1,200 @@
+"""A language model and its verbs."""
+
+import math
+import zlib
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..checkpoints.checkpoint import Settings
+from ..console import say
+from ..data.corpus import Corpus, Document
+from ..data.documents import Verbatim
+from ..data.packing import fill
+from ..data.reading import read
+from ..data.table import ReadOptions, counted
+from ..data.tokenizer import Ids, Tokenizer
+from ..decoding.beam import beam_search
+from ..decoding.sampling import Sampling, sample
+from ..errors import UserError
+from ..nn import Batch
+from ..ops import Layout
+from .text import Columns, announce
+from .writer import Lesson, Writer, check_search
+
+LONGEST_SCORED = 1024
+CPU_BATCH, GPU_BATCH = 16_384, 262_144  # tokens, those to come included: what the cache must hold
+
+
+def cut_documents(
+    settings: Settings, running: bool, tokenizer: Tokenizer, documents: list[Document]
+) -> list[list[Ids]]:
+    end = [] if running else [settings.stops[0]]
+    return [[ids + end] for ids in tokenizer.encode(["\n".join(lines) for lines in documents])]
+
+
+def lesson_of(tokens: np.ndarray, layout: Layout, before: np.ndarray, settings: Settings, window: int) -> Lesson:
+    """To predict blocks of tokens, given the token `before` each. A document's end starts a new sequence."""
+    inputs = np.roll(tokens, 1).astype(np.int64)
+    inputs[layout.starts[:-1]] = before
+    opens = inputs == settings.stops[0]
+    inputs[opens], opens[layout.starts[:-1]] = settings.start, True
+    pieces = Layout(np.diff(np.append(np.flatnonzero(opens), len(inputs))))
+    starts = np.flatnonzero(pieces.positions % window == 0)
+    return Lesson(Batch(inputs, Layout(np.diff(np.append(starts, len(inputs))))), tokens.astype(np.int64))
+
+
+def scoring_lessons(tokens: np.ndarray, settings: Settings) -> Iterator[list[Lesson]]:
+    """Every token once, in windows that do not overlap, a bounded number at a time."""
+    window = min(settings.window, LONGEST_SCORED)
+    for first in range(0, len(tokens), 256 * window):
+        part, before = tokens[first : first + 256 * window], tokens[first - 1] if first else settings.start
+        whole = lesson_of(part, Layout([len(part)]), np.array([before]), settings, window)
+        layout = whole.inputs.layout
+        yield [
+            Lesson(
+                whole.inputs.select(np.arange(run.start, run.stop)),
+                whole.targets[layout.starts[run.start] : layout.starts[run.stop]],
+            )
+            for run in fill(layout.lengths, LONGEST_SCORED)
+        ]
+
+
+@dataclass
+class Draft:
+    prompt: Ids
+    generator: np.random.Generator
+    written: Ids = field(default_factory=list)
+    stopped: bool = False
+
+
+class Gpt(Writer):
+    noun = "a language model"
+
+    def generate(
+        self,
+        prompts: str | Iterable[str] = "",
+        *,
+        max_tokens: int = 200,
+        temperature: float = 0.8,
+        top_k: int | None = None,
+        top_p: float = 1.0,
+        beam: int = 1,
+        seed: int | None = None,
+        chat: bool = False,
+        stream: bool = False,
+    ) -> Any:
+        """The continuation of one prompt, or a list of them for a list. Each is what its prompt gives alone.
+
+        With `stream`, an iterator over the pieces of one prompt's continuation as they are written.
+        A `temperature` of 0 is greedy, and a `beam` above 1 searches in place of sampling.
+        """
+        check_search(beam, max_tokens)
+        sampling, single = Sampling(temperature, top_k, top_p), isinstance(prompts, str)
+        drafts = self._drafts([prompts] if isinstance(prompts, str) else list(prompts), seed, chat)
+        if stream:
+            if not single or beam > 1:
+                raise UserError("Only one prompt can be streamed, and not with beam search.")
+            return self._pieces(drafts[0], self._sample(drafts, max_tokens, sampling))
+
+        def write(batch: list[Draft]) -> None:
+            if beam > 1:
+                self._search(batch, max_tokens, beam)
+            else:
+                for _ in self._sample(batch, max_tokens, sampling):
+                    pass
+
+        sizes = [len(draft.prompt) + beam * min(max_tokens, self.checkpoint.settings.window) for draft in drafts]
+        self.runtime.map(write, [drafts[part] for part in fill(sizes, CPU_BATCH if self.runtime.on_cpu else GPU_BATCH)])
+        return self._text(drafts[0]) if single else list(map(self._text, drafts))
+
+    def evaluate(
+        self, data: Any, *, text: Columns = None, ignore: Sequence[str] = (), **reading: Any
+    ) -> dict[str, Any]:
+        """Loss and perplexity for each token, and bits per byte, which compares across vocabularies."""
+        table, settings = read(data, ReadOptions(**reading)), self.checkpoint.settings
+        documents = Verbatim(table, self.columns(table, text, ignore), self.record.get("plan", {}).get("running"))
+        announce(table, **documents.roles())
+        corpus = Corpus(documents, self.tokenizer, partial(cut_documents, settings, documents.run_on))
+        if not len(corpus):
+            raise UserError(f"{table.name} holds no text to evaluate on.")
+        return self.score(corpus, documents, documents.run_on)
+
+    def score(self, corpus: Corpus, documents: Iterable[Document], running: bool) -> dict[str, Any]:
+        total = sum(map(self.summed_loss, scoring_lessons(corpus.tokens, self.checkpoint.settings)))
+        size = sum(len("\n".join(lines).encode()) + (not running) for lines in documents)  # an end counts as a newline
+        loss = total / len(corpus.tokens)
+        return {
+            "loss": loss,
+            "perplexity": math.exp(min(loss, 700)),
+            "bits_per_byte": total / size / math.log(2),
+            "tokens": len(corpus.tokens),
+        }
+
+    def _drafts(self, prompts: list[str], seed: int | None, chat: bool) -> list[Draft]:
+        settings, tokenizer = self.checkpoint.settings, self.tokenizer
+        if not all(isinstance(prompt, str) for prompt in prompts):
+            raise UserError("A prompt must be a string.")
+        if seed is not None and seed < 0:
+            raise UserError(f"--seed must be 0 or more, not {seed}.")
+        if chat:
+            from .chat import chat_format
+
+            sequences = tokenizer.encode(
+                list(map(chat_format(settings.chat_template, tokenizer.roles, self.name), prompts))
+            )
+        else:
+            sequences = [tokenizer.framed(ids)[0] or [settings.start] for ids in tokenizer.encode(prompts)]
+        if long := sum(len(ids) > settings.window for ids in sequences):
+            say(f"{counted(long, 'prompt')} longer than the window: the model sees the last {settings.window:,} tokens")
+        drafts, seen = [], Counter[int]()
+        for prompt, ids in zip(prompts, sequences, strict=True):
+            # Chance follows from the prompt itself, not from its place in the batch. Repeats still differ.
+            seen[key := zlib.crc32(prompt.encode())] += 1
+            drafts.append(
+                Draft(ids[-settings.window :], np.random.default_rng(None if seed is None else [seed, key, seen[key]]))
+            )
+        return drafts
+
+    def _sample(self, drafts: list[Draft], max_tokens: int, sampling: Sampling) -> Iterator[None]:
+        """Yields after each step. When a window is full, the model reads its later half afresh and goes on."""
+        window, stops = self.checkpoint.settings.window, self.checkpoint.settings.stops
+        while drafts := [draft for draft in drafts if not draft.stopped and len(draft.written) < max_tokens]:
+            contexts = [(one.prompt + one.written)[-(window // 2) :] if one.written else one.prompt for one in drafts]
+            limits = np.array(
+                [
+                    min(max_tokens - len(one.written), window + 1 - len(ids))
+                    for one, ids in zip(drafts, contexts, strict=True)
+                ]
+            )
+            decoder = self._decoder(contexts, int(limits.max()))
+            for step in sample(decoder, limits, stops, sampling, [draft.generator for draft in drafts]):
+                for row, token in step:
+                    if token in stops:
+                        drafts[row].stopped = True
+                    else:
+                        drafts[row].written.append(token)
+                yield
+
+    def _search(self, drafts: list[Draft], max_tokens: int, beam: int) -> None:
+        settings = self.checkpoint.settings
+        limits = np.array([min(max_tokens, settings.window + 1 - len(draft.prompt)) for draft in drafts])
+        decoder = self._decoder([draft.prompt for draft in drafts], int(limits.max()), beam)
+        for draft, written in zip(drafts, beam_search(decoder, limits, settings.stops, beam), strict=True):
+            draft.written = written
+
+    def _pieces(self, draft: Draft, steps: Iterator[None]) -> Iterator[str]:
+        shown = 0
+        while self.runtime.map(lambda _: next(steps, "done"), [None]) != ["done"]:
+            if len(text := self._text(draft)) > shown:
+                yield text[shown:]
+                shown = len(text)
+
+    def _text(self, draft: Draft) -> str:
+        """Decoded after the prompt's end, which decides a leading space, and without a last half character."""
+        decode, tail = self.tokenizer.decode, draft.prompt[-4:]
+        return decode(tail + draft.written, special=False)[len(decode(tail, special=False)) :].rstrip("\ufffd")

@@ -1,0 +1,197 @@
+"""`train` for any model of text: survey the data, plan, build the vocabulary and the store, fit, and score."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ..checkpoints.checkpoint import Checkpoint, Settings
+from ..console import say
+from ..data.columns import text_columns
+from ..data.corpus import Corpus, Document, Survey
+from ..data.documents import Documents
+from ..data.table import Table
+from ..data.tokenizer import Ids, Tokenizer, train_tokenizer
+from ..errors import UserError
+from ..nn import Network, TransformerConfig
+from ..training.budget import Budget
+from ..training.loop import Job
+from .recipes import LADDER, SIZES, Recipe, block_weights
+from .shortlist import Sampler
+from .text import announce
+from .training import Training
+
+DEFAULT_MINUTES, FEWEST_STEPS = 10, 200
+
+
+@dataclass(frozen=True)
+class Choices:
+    size: str | None
+    recipe: str
+    vocab_size: int | None
+    base_name: str | None
+    nsp: bool
+    source: str | None
+    target: str | None
+    prefix: str | None
+
+
+class Pretraining(ABC):
+    """A subclass says what is particular to its kind. Attributes appear as `run` reaches them."""
+
+    kind: ClassVar[str]
+    recipes: ClassVar[dict[str, Recipe]]  # "fast", "paper", and "adapt" for --from
+    largest_vocabulary: ClassVar[int] = 16_384
+    tokens_per_weight: ClassVar[float] = 5  # that a larger network must get before it is worth its cost
+
+    def __init__(self, training: Training, choices: Choices, base: Checkpoint | None) -> None:
+        if base is not None and base.kind != self.kind and (base.kind, self.kind) != ("classifier", "bert"):
+            raise UserError(f"{choices.base_name} is a {base.kind}, so `train {self.kind}` cannot go on from it.")
+        self.training, self.choices, self.base = training, choices, base
+        self.recipe, self.fast = (
+            self.recipes["adapt" if base else choices.recipe],
+            not base and choices.recipe == "fast",
+        )
+
+    @abstractmethod
+    def documents(self, table: Table, like: Documents | None) -> Documents:
+        """How to read the training table or, given that reading as `like`, the validation table."""
+
+    @abstractmethod
+    def roles(self) -> dict[str, str]:
+        """The special tokens of a new vocabulary."""
+
+    @abstractmethod
+    def shape(self, vocab_size: int, layers: int, width: int) -> TransformerConfig: ...
+
+    @abstractmethod
+    def cut(self, tokenizer: Tokenizer, documents: list[Document]) -> list[list[Ids]]:
+        """Each document's spans."""
+
+    @abstractmethod
+    def new_network(self, config: TransformerConfig) -> Network: ...
+
+    @abstractmethod
+    def adapted_network(self, base: Network) -> Network: ...
+
+    @abstractmethod
+    def job(self, checkpoint: Checkpoint) -> Job: ...
+
+    @abstractmethod
+    def scores(self, checkpoint: Checkpoint) -> dict[str, Any]:
+        """On the held-out documents, with a baseline's."""
+
+    def complete(self, settings: Settings) -> Settings:
+        return settings
+
+    def columns(self, table: Table, like: Documents | None) -> list[str]:
+        if not len(table):
+            raise UserError(f"{table.name} holds no text. Give a file with a text on each line or row.")
+        if like is None:
+            return text_columns(table, self.training.text, ignore=self.training.ignore)
+        return text_columns(table, prefer=like.columns)
+
+    def sampler(self, log_frequencies: np.ndarray) -> Sampler | None:
+        return Sampler(log_frequencies) if self.recipe.shortlisted else None
+
+    def run(self) -> Checkpoint:
+        training, saved, base = self.training, self.training.run.saved, self.base
+        self.survey = scored = self._survey(training.table, None)
+        self.held_documents: Iterable[Document] = self.survey.held_out
+        if training.valid is not None:
+            scored = self._survey(training.valid, self.survey.documents)
+            self.held_documents = scored.documents
+        choices = vars(self.choices).copy()
+        request = training.request(data=self.survey.digest + scored.digest, model=choices.pop("base_name"), **choices)
+        if saved and training.run.state is None:
+            return saved
+
+        if saved:
+            self.tokenizer, self.settings, self.plan = saved.tokenizer, saved.settings, saved.record["plan"]
+        else:
+            config = base.network.body.config if base else self._choose_shape()
+            self.plan = self._plan(config)
+            sample = [line for document in self.survey.sample for line in document]
+            self.tokenizer = base.tokenizer if base else train_tokenizer(sample, config.vocab_size, self.roles())
+            self.settings = self.complete(replace(base.settings, labels=()) if base else Settings(config.max_length))
+        self.corpus, self.held_out = (
+            Corpus(documents, self.tokenizer, self.cut, training.run.folder)
+            for documents in (self.survey.training(self.plan["share"]), self.held_documents)
+        )
+        if not len(self.corpus):
+            raise UserError(
+                f"{training.table.name} holds nothing that the model can read. Check the file and its columns."
+            )
+        if not (checkpoint := saved):
+            size, record = self.tokenizer.size, {"base": self.choices.base_name, "request": request, "plan": self.plan}
+            network = self.adapted_network(base.network) if base else self.new_network(replace(config, vocab_size=size))
+            checkpoint = Checkpoint(self.kind, network, self.tokenizer, self.settings, record)
+            if base and len(self.held_out):
+                record["before"] = self.scores(checkpoint)
+
+        job = self.job(checkpoint)
+        self._announce(checkpoint.network.body.config, resumed=saved is not None)
+        training.fit(checkpoint, job)
+        training.finish(checkpoint, self.scores(checkpoint) if len(self.held_out) else None)
+        return checkpoint
+
+    def _survey(self, table: Table, like: Documents | None) -> Survey:
+        documents = self.documents(table, like)
+        announce(documents.table, **documents.roles())
+        survey = Survey.of(documents, self.training.seed, hold_out=self.training.valid is None)
+        say(f"  {documents.describe()}")
+        return survey
+
+    def _corpus_tokens(self, config: TransformerConfig) -> float:
+        """An estimate: the text is not tokenised yet."""
+        return self.survey.size / np.interp(math.log2(config.vocab_size), [8, 10, 13], [1, 2.6, 4.5])
+
+    def _tokens_seen(self, budget: Budget, config: TransformerConfig) -> float:
+        if budget.minutes:
+            return 60 * budget.minutes * self.training.runtime.flops() / self.recipe.flops_per_token(config)
+        return (budget.steps or 0) * self.recipe.step_tokens + (budget.epochs or 0) * self._corpus_tokens(config)
+
+    def _choose_shape(self) -> TransformerConfig:
+        """The largest network that both the budget and the corpus can feed."""
+        suited = np.clip(2 ** round(math.log2(6 * self.survey.size**0.5)), 1024, self.largest_vocabulary)
+        vocab_size, size = self.choices.vocab_size or int(suited), self.choices.size
+        if vocab_size < 256:
+            raise UserError("--vocab-size must be at least 256, one token for each byte.")
+        shapes = [self.shape(vocab_size, *rung) for rung in ([SIZES[size]] if size else LADDER)]
+
+        def is_fed(config: TransformerConfig) -> bool:
+            seen = self._tokens_seen(self.training.budget or Budget(DEFAULT_MINUTES), config)
+            return min(seen, 8 * self._corpus_tokens(config)) >= self.tokens_per_weight * block_weights(config)
+
+        return next(filter(is_fed, reversed(shapes)), shapes[0])
+
+    def _plan(self, config: TransformerConfig) -> dict[str, Any]:
+        """The choices that may depend on this machine's speed. A resumed run keeps them."""
+        budget, recipe, tokens = self.training.budget, self.recipe, self._corpus_tokens(config)
+        if not budget:
+            budget = Budget(epochs=recipe.epochs)
+            if recipe.epochs * tokens > self._tokens_seen(Budget(DEFAULT_MINUTES), config):
+                budget = Budget(DEFAULT_MINUTES)
+            elif not self.base and recipe.epochs * tokens < FEWEST_STEPS * recipe.step_tokens:
+                budget = Budget(steps=FEWEST_STEPS)
+        seen = self._tokens_seen(budget, config)
+        return {
+            "budget": budget.limits,
+            "epochs": seen / tokens,
+            # Tokenising what the budget cannot reach would only use the budget up.
+            "share": min(max(3 * seen, 3e6) / tokens, 1.0) if budget.minutes else 1.0,
+            "step_tokens": int(np.clip(0 if budget.steps else seen / 3000, recipe.step_tokens, 65_536)),
+            "pairs": min(max(30 * seen, 2e6), 1e8),  # of tokens, to count for the first embeddings
+        }
+
+    def _announce(self, config: TransformerConfig, resumed: bool) -> None:
+        share = self.plan["share"]
+        part = f" (a random {share:.1%} of the text, which is more than the time allows)" if share < 1 else ""
+        say(
+            f"{'Resuming' if resumed else 'Training'} {config.layers} layers × {config.width} "
+            f"with {self.tokenizer.size:,} subwords on {len(self.corpus.tokens):,} tokens{part} "
+            f"for {Budget(**self.plan['budget'])}"
+        )

@@ -1,0 +1,137 @@
+"""An encoder-decoder and its verbs."""
+
+import re
+from collections.abc import Iterable, Sequence
+from itertools import chain, islice
+from typing import Any
+
+import numpy as np
+
+from ..console import progress
+from ..data.documents import has_hangul, sentences
+from ..data.packing import cut, fill
+from ..data.pairs import Pairs
+from ..data.reading import read
+from ..data.table import ReadOptions, Table
+from ..data.tokenizer import Ids
+from ..decoding.beam import beam_search
+from ..errors import UserError
+from ..nn import Batch
+from .text import Columns, announce
+from .writer import Writer, check_search
+
+CPU_BATCH, GPU_BATCH = 3072, 65_536  # source tokens × beam
+CHUNK_ROWS = 1024
+# A T5 task or a Marian language code at the start of a text applies to all its sentences.
+_PREFIX = re.compile(r"translate \w+ to \w+: |>>\w+<< ?")
+
+
+def translation_scores(translations: Sequence[str], references: Sequence[str]) -> dict[str, Any]:
+    """Cased sacreBLEU and chrF. BLEU counts characters where the script does not put spaces between words."""
+    from sacrebleu import BLEU, CHRF
+
+    sample = " ".join(references[:500])
+    unspaced = not has_hangul(sample) and len(re.findall("[\u3040-\u9fff\u0e00-\u0eff]", sample)) > len(sample) / 3
+    bleu = BLEU(tokenize="char" if unspaced else "13a", force=True)
+    scores = {
+        name: one.corpus_score(translations, [references]).score for name, one in [("bleu", bleu), ("chrf", CHRF())]
+    }
+    return scores | {"rows": len(references), "signature": str(bleu.get_signature())}
+
+
+class Translator(Writer):
+    noun = "a translator"
+
+    def translate(
+        self,
+        data: Any,
+        *,
+        beam: int = 4,
+        prefix: str | None = None,
+        max_tokens: int | None = None,
+        source: Columns = None,
+        **reading: Any,
+    ) -> list[str]:
+        """One translation for each row. A paragraph is translated a sentence at a time, and joined again.
+
+        `prefix` is T5's task, such as "translate English to German: ". `max_tokens` is for each sentence.
+        """
+        check_search(beam, max_tokens)
+        rows = self._rows(data, source, reading)
+        if rows and len(rows[0]) > 1:
+            raise UserError("A translator reads one column. Name it with --source.")
+        return self._translate([text for (text,) in rows], beam, prefix, max_tokens)
+
+    def evaluate(
+        self,
+        data: Any,
+        *,
+        source: str | None = None,
+        target: str | None = None,
+        ignore: Sequence[str] = (),
+        beam: int = 4,
+        prefix: str | None = None,
+        **reading: Any,
+    ) -> dict[str, Any]:
+        """BLEU and chrF against references, from a table or from two aligned files."""
+        check_search(beam, None)
+        settings = self.checkpoint.settings
+        trained_on = [*settings.text_columns, *filter(None, [settings.label_column])]
+        pairs = Pairs(read(data, ReadOptions(**reading)), source, target, ignore, trained_on)
+        announce(pairs.table, **pairs.roles())
+        if next(iter(pairs), None) is None:
+            raise UserError(f"{pairs.table.name} has no row with both a source and a target.")
+        return self.score(pairs, beam, prefix)
+
+    def score(self, pairs: Iterable[list[str]], beam: int = 4, prefix: str | None = None) -> dict[str, Any]:
+        sources, references = zip(*pairs, strict=True)
+        return translation_scores(self._translate(sources, beam, prefix, None), references)
+
+    def columns(self, table: Table, text: Columns = None, ignore: Sequence[str] = ()) -> list[str]:
+        try:
+            return super().columns(table, text, ignore)
+        except UserError as error:
+            raise UserError(str(error).replace("--text", "--source")) from None
+
+    def _translate(self, texts: Sequence[str], beam: int, prefix: str | None, max_tokens: int | None) -> list[str]:
+        results: list[str] = []
+        with progress("Translating", len(texts) > CHUNK_ROWS) as show:
+            for start in range(0, len(texts), CHUNK_ROWS):
+                plans = [self._sources(text, prefix) for text in texts[start : start + CHUNK_ROWS]]
+                pieces = iter(self._search(list(chain(*chain(*plans))), beam, max_tokens))
+                results += ["\n".join(" ".join(islice(pieces, len(line))) for line in lines) for lines in plans]
+                show(len(results) / len(texts), f"{len(results):,} rows")
+        return results
+
+    def _sources(self, text: str, prefix: str | None) -> list[list[Ids]]:
+        """For each line of the text, the inputs for its sentences."""
+        settings, tokenizer = self.checkpoint.settings, self.tokenizer
+        if own := _PREFIX.match(text):
+            prefix, text = own[0], text[own.end() :]
+        (lead,) = tokenizer.encode([(settings.prefix if prefix is None else prefix).strip()])
+        room = settings.window // 2 - len(lead)  # a translation may be longer than its source
+        if room < 1:
+            raise UserError(f"--prefix is too long for the model's window of {settings.window} tokens.")
+        encoded = [tokenizer.encode(sentences(line)) for line in text.split("\n")]
+        return [
+            [tokenizer.framed(lead + piece)[0] for ids in line if ids for piece in cut(ids, room)] for line in encoded
+        ]
+
+    def _search(self, sources: list[Ids], beam: int, max_tokens: int | None) -> list[str]:
+        settings, encoder = self.checkpoint.settings, self._prepared(self.network.body)
+        lengths = np.array([len(ids) for ids in sources], dtype=np.int64)
+        order = np.argsort(-lengths, kind="stable")  # sentences of like length finish together
+
+        def run(rows: np.ndarray) -> list[Ids]:
+            batch = Batch.of([sources[row] for row in rows])
+            limits = np.minimum(
+                3 * lengths[rows] + 20 if max_tokens is None else np.full(len(rows), max_tokens), settings.window
+            )
+            decoder = self._decoder(
+                [[settings.start]] * len(rows), int(limits.max()), beam, (encoder(batch), batch.layout)
+            )
+            return beam_search(decoder, limits, settings.stops, beam)
+
+        batches = [order[part] for part in fill(lengths[order] * beam, CPU_BATCH if self.runtime.on_cpu else GPU_BATCH)]
+        written = list(chain.from_iterable(self.runtime.map(run, batches)))
+        return [" ".join(self.tokenizer.decode(written[place], special=False).split()) for place in np.argsort(order)]

@@ -1,0 +1,50 @@
+"""The keys and values of tokens already read, so that a decoder reads each token once."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..data.layout import Layout
+
+
+class Cache:
+    """A token's keys and values are written once, to the next free slot of each layer's store.
+
+    A row of the batch is only a list of slots. So rows can be dropped, or copied and reordered as beam search
+    needs, and no key moves.
+    """
+
+    def __init__(self, layout: Layout, steps: int = 0, rows: int = 0) -> None:
+        """Holds these sequences, with room for as many `steps` of at most so many `rows`."""
+        self.lengths, self.longest = layout.lengths, layout.longest
+        self.slots = layout.starts[:-1, None] + np.arange(layout.longest + steps)  # (rows, positions)
+        self.first, self.end = 0, int(layout.starts[-1])  # the slots of the tokens now being read
+        self.capacity = self.end + steps * rows
+        self._stores: dict[object, Any] = {}
+
+    def store(self, owner: object, width: int, allocate: Callable[[tuple[int, int]], Any]) -> Any:
+        """(slots, width): one layer's keys and values"""
+        if owner not in self._stores:
+            self._stores[owner] = allocate((self.capacity, width))
+        return self._stores[owner]
+
+    def keep(self, rows: np.ndarray) -> None:
+        self.slots, self.lengths = self.slots[rows], self.lengths[rows]
+        self.longest = int(self.lengths.max())
+
+    def advance(self) -> Layout:
+        """Makes room for one more token in each row, and returns those tokens' layout."""
+        layout = Layout(np.ones_like(self.lengths))
+        layout.positions = self.lengths
+        self.first, self.end = self.end, self.end + len(layout)
+        if self.end > self.capacity:
+            raise IndexError("The cache is full.")
+        self.slots[np.arange(len(layout)), self.lengths] = np.arange(self.first, self.end)
+        self.lengths, self.longest = self.lengths + 1, self.longest + 1
+        return layout
+
+    def padded(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """(rows, longest) each: their slots, and which of those are real."""
+        real = np.arange(self.longest) < self.lengths[rows, None]
+        return np.where(real, self.slots[rows, : self.longest], 0), real

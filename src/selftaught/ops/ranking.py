@@ -1,0 +1,14 @@
+"""The likeliest few of a vocabulary."""
+
+import numpy as np
+from torch import Tensor
+
+
+def likeliest(logits: Tensor | np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """(rows, tokens) → (rows, count) log-probabilities, highest first, and their tokens"""
+    if isinstance(logits, np.ndarray):
+        from .kernels.loss import top_tokens
+
+        return top_tokens(logits, count)
+    values, tokens = logits.float().log_softmax(1).topk(count)
+    return values.cpu().numpy(), tokens.cpu().numpy()

@@ -1,0 +1,70 @@
+import numpy as np
+import pytest
+import sacrebleu
+import torch
+from samples import pairs
+
+import selftaught
+from selftaught.models.shortlist import Sampler, vocabulary_loss
+from selftaught.ops import Linear
+
+NEW = pairs(60, seed=5)
+SOURCES, REFERENCES = ([pair[side] for pair in NEW] for side in ("en", "ko"))
+
+
+def test_it_translates_into_korean(translator):
+    assert translator.record["held_out"]["bleu"] > 85 > translator.record["held_out"]["baseline_bleu"]
+    assert np.mean(np.array(translator.translate(SOURCES)) == REFERENCES) > 0.85
+
+
+def test_evaluate_is_sacrebleu(translator):
+    rows = [{"KO": pair["ko"].replace("둘", "두"), "id": number, "EN": pair["en"]} for number, pair in enumerate(NEW)]
+    scores, written, references = translator.evaluate(rows), translator.translate(rows), [[row["KO"] for row in rows]]
+    assert 10 < scores["bleu"] == sacrebleu.corpus_bleu(written, references).score
+    assert scores["chrf"] == sacrebleu.corpus_chrf(written, references).score
+
+
+@pytest.mark.parametrize("beam", [1, 4])
+def test_a_batch_equals_each_alone(translator, beam):
+    exact, sources = selftaught.load(translator.name, precision="fp32"), [*SOURCES[:8], "Say", "six " * 30]
+    assert exact.translate(sources, beam=beam) == [exact.translate([one], beam=beam)[0] for one in sources]
+
+
+def test_a_paragraph_of_five_sentences_is_one_line_of_five(translator):
+    assert translator.translate([" ".join(SOURCES[:5]), ""]) == [" ".join(translator.translate(SOURCES[:5])), ""]
+
+
+def test_a_sentence_past_the_window_is_translated_in_pieces(translator):
+    ((first, *others),) = translator._sources("one two " * 200, None)
+    assert len(others) >= 3 and sum(len(piece) - 1 for piece in (first, *others)) >= 400
+
+
+def test_the_paper_recipe_learns():
+    curve = selftaught.train("translator", pairs(900), steps=16, recipe="paper").record["history"]["curve"]
+    assert curve[-1]["held_out"] < curve[0]["held_out"] - 2
+
+
+def test_columns_can_be_named_and_blank_sides_are_counted(capsys):
+    rows = [{**pair, "note": "checked by a person"} for pair in [*NEW, {"en": "Say one.", "ko": " "}]]
+    with pytest.raises(selftaught.UserError, match="--source and --target"):
+        selftaught.train("translator", rows, steps=1)
+    settings = selftaught.train("translator", rows, steps=1, source="KO", target="en").checkpoint.settings
+    assert (settings.text_columns, settings.label_column) == (("ko",), "en")
+    assert "left out 1 row" in capsys.readouterr().err
+
+
+def test_a_shortlist_learns_the_same_distribution_as_the_whole_softmax():
+    """The true distribution differs from the one that the shortlist is drawn by, and must still be the optimum."""
+    generator, size = np.random.default_rng(0), 6000
+    frequencies = 1 / np.arange(1, size + 1) / np.log(size * 1.78)
+    truth = frequencies * np.where(np.arange(size) % 2, 1.5, 0.5)
+    head, sampler = Linear(1, size), Sampler(np.log(frequencies).astype(np.float32))
+    head.weight.data.zero_()
+    head.bias.data = torch.tensor(np.log(truth), dtype=torch.float32)
+    for _ in range(100):
+        targets = generator.choice(size, 200, p=truth / truth.sum())
+        shortlist = sampler(targets, generator)
+        assert len(shortlist.tokens) < size / 4
+        vocabulary_loss(head, torch.zeros(200, 1), targets, shortlist).backward()
+    pulls = [part.sum().item() / 20_000 for part in head.bias.grad.split([10, 290, size - 300])]
+    assert pulls == pytest.approx([0, 0, 0], abs=0.015)
