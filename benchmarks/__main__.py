@@ -2,7 +2,7 @@ import argparse
 import importlib.metadata
 from pathlib import Path
 
-from . import embedding, finetuning, gpu, pretraining
+from . import embedding, finetuning, from_scratch, generation, gpu, pretraining
 from .harness import THREADS
 
 ROWS = [
@@ -10,6 +10,8 @@ ROWS = [
     *(embedding.ten_lines, embedding.million_lines),
     *(finetuning.finetune, finetuning.few_labels, finetuning.nsmc),
     *(pretraining.masked_words, pretraining.next_sentence),
+    *(generation.generate, generation.translate),
+    *(from_scratch.shakespeare, from_scratch.multi30k, from_scratch.multi30k_long),
     gpu.gpu,
 ]
 PACKAGES = ("torch", "transformers", "sentence-transformers", "openvino", "onnxruntime", "ctranslate2")

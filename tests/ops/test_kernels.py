@@ -177,17 +177,19 @@ def test_product_gradients(name, rows, inputs, outputs, bias):
     assert_close(got, gradients(linear(hidden), leaves), atol=tolerance, rtol=0)
 
 
-@pytest.mark.parametrize("name", ["int16", "int8 weights", "int8"])
+@pytest.mark.parametrize("name", ["int16", "int8 weights", "int8 paired", "int8"])
 @pytest.mark.parametrize("row", [np.ones(4096), np.eye(4096)[0] * 1e6, np.zeros(4096), -np.ones(4096) * 1e-12])
 def test_integer_sums_never_saturate(name, row):
     if name == "int8" and not sums_are_exact():
         assert probe.speed(name, "inference") == 0
         return
     matrix = np.tile(row.astype(np.float32), (9, 1))
-    np.testing.assert_allclose(PRODUCTS[name](matrix)(matrix), matrix @ matrix.T, rtol=2e-3, atol=1e-30)
+    np.testing.assert_allclose(
+        PRODUCTS[name](matrix)(matrix), matrix @ matrix.T, rtol=4e-2 if "paired" in name else 2e-3, atol=1e-30
+    )
 
 
-@pytest.mark.parametrize("name", ["int16", "int8 weights", "int8"])
+@pytest.mark.parametrize("name", ["int16", "int8 weights", "int8 paired", "int8"])
 def test_an_integer_row_ignores_its_neighbours(name):
     skip_unless_usable(name)
     product, rows = PRODUCTS[name](random(50, 96).detach().numpy()), random(21, 96).detach().numpy()

@@ -42,9 +42,9 @@ def windows(parts: Sequence[list[int]], room: int, truncate: bool) -> Sequence[S
 
 def fill(lengths: Sequence[int] | np.ndarray, budget: int) -> list[slice]:
     """Consecutive runs of sequences that each total about `budget` tokens, or less."""
+    if len(lengths) < 2:
+        return [slice(0, 1)] * len(lengths)
     ends = np.cumsum(lengths)
-    if not len(ends):
-        return []
     count = max(math.ceil(ends[-1] / budget), 1)
     marks = np.searchsorted(ends, np.arange(1, count) * ends[-1] / count, side="right")
     return [slice(*edges) for edges in pairwise(sorted({0, *marks.tolist(), len(ends)}))]

@@ -51,6 +51,8 @@ class Tokenizer:
         """Each text's ids, with no special token added."""
         pipeline = (target and self.target_pipeline) or self.pipeline
         try:
+            if len(texts) == 1:  # waking the tokenizer's threads would take longer than the work
+                return [pipeline.encode(texts[0], add_special_tokens=False).ids]
             return [one.ids for one in pipeline.encode_batch_fast(list(texts), add_special_tokens=False)]
         except (TypeError, UnicodeError):
             raise UserError("A text holds a lone surrogate, which is not a character. Mend its encoding.") from None

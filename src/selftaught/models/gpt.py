@@ -135,6 +135,9 @@ class Gpt(Writer):
             "tokens": len(corpus.tokens),
         }
 
+    def _needs_fine_rows(self, part: Any) -> bool:
+        return True  # decoding waits for the weights, not for arithmetic, so coarser rows would only cost quality
+
     def _drafts(self, prompts: list[str], seed: int | None, chat: bool) -> list[Draft]:
         settings, tokenizer = self.checkpoint.settings, self.tokenizer
         if not all(isinstance(prompt, str) for prompt in prompts):

@@ -11,6 +11,7 @@ from torch import nn
 from ..checkpoints.checkpoint import Checkpoint
 from ..checkpoints.run import open_run
 from ..errors import UserError
+from ..nn import Head
 from ..ops.runtime import Runtime
 
 VERBS = ("predict", "predict_proba", "embed", "fill", "follows", "generate", "translate", "evaluate", "tokenize")
@@ -70,8 +71,12 @@ class Model:
         """A part of the network, made ready for inference when it is first needed."""
         with self._lock:
             if part not in self._ready:
-                self._ready[part] = self.runtime.for_inference(part)
+                self._ready[part] = self.runtime.for_inference(part, self._needs_fine_rows(part))
             return self._ready[part]
+
+    def _needs_fine_rows(self, part: nn.Module) -> bool:
+        """A head turns small differences between large numbers into its answer."""
+        return isinstance(part, Head)
 
     def _unsuitable(self, verb: str, reason: str) -> UnsuitableVerb:
         remedy = " To predict, finetune it on labelled data first." if verb.startswith("predict") else ""

@@ -18,7 +18,7 @@ from .model import Model
 from .passages import Passages, Row
 
 Columns = str | Sequence[str] | None
-CPU_BATCH, GPU_BATCH = 512, 65_536  # tokens; on a CPU, few enough that a layer's activations stay in cache
+CPU_BATCH, GPU_BATCH = 384, 65_536  # tokens; on a CPU, few enough that a layer's activations stay in cache
 CHUNK_ROWS, CHUNK_CHARACTERS = 4096, 1 << 21
 
 

@@ -17,6 +17,8 @@ def pool(hidden: Tensor, layout: Layout, pooling: str) -> Tensor:
     if pooling in ("first", "last"):
         places = layout.starts[:-1] if pooling == "first" else layout.starts[1:] - 1
         return hidden[torch.as_tensor(places, device=hidden.device)]
+    if len(layout) == 1 and pooling == "mean":  # the general form would wake every thread
+        return hidden.float().mean(0, keepdim=True)
     tokens = torch.arange(len(hidden), device=hidden.device)
     starts = torch.as_tensor(layout.starts[:-1], device=hidden.device)
     return functional.embedding_bag(tokens, hidden.float(), starts, mode=pooling)

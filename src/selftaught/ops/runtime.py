@@ -58,13 +58,13 @@ class Runtime:
             raise UserError("--precision int8 is for CPUs. Add --device cpu, or leave the precision out.")
         self.autocast = self.device.type == "cuda" and precision != "fp32" and torch.cuda.is_bf16_supported(False)
 
-    def product(self, purpose: str) -> str:
+    def product(self, purpose: str, fine_rows: bool = False) -> str:
         """The name of the matrix product that `purpose` (inference or training) uses."""
         if not self.kernels:
             return "bf16" if self.autocast else "fp32"
         from .kernels.probe import choose
 
-        return choose(purpose, self.precision)
+        return choose(purpose, self.precision, fine_rows)
 
     def flops(self) -> float:
         """Roughly how many operations a second training will sustain, for planning."""
@@ -84,14 +84,17 @@ class Runtime:
 
         return facts | describe()
 
-    def for_inference(self, network: Network) -> Network:
-        """The network as it should be called. On kernels it takes and returns arrays, not tensors."""
+    def for_inference(self, network: Network, fine_rows: bool = False) -> Network:
+        """The network as it should be called. On kernels it takes and returns arrays, not tensors.
+
+        `fine_rows` keeps its activations in 16 bits or more, even where its weights are in 8.
+        """
         if not self.kernels:
             return network.to(self.device).eval()
         from .kernels import binding
 
         with self.active():
-            return binding.for_inference(network, self.product("inference"))
+            return binding.for_inference(network, self.product("inference", fine_rows))
 
     def for_training(self, network: Network) -> Network:
         if not self.kernels:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import Any, TypeVar
 
+import numpy as np
 from torch import nn
 
 from .. import Activation, AddNorm, Attend, Embedding, HeadNorm, Linear, Sinusoids
@@ -15,6 +16,10 @@ from .linear import PRODUCTS, bound_linear, trainable_linear
 from .norm import BoundAddNorm, BoundHeadNorm, trainable_add_norm
 
 Network = TypeVar("Network", bound=nn.Module)
+
+# glibc hands a freed buffer back to the system unless it has seen a larger one freed (mallopt(3), on the
+# dynamic threshold). After this line, each op reuses the last one's memory; page faults took a fifth of the time.
+np.empty(31 << 20, dtype=np.uint8)
 
 
 @cache

@@ -3,37 +3,17 @@
 Each vector that enters a dot product is scaled to a length of 32767. No element can then overflow an
 int16, and by Cauchy-Schwarz no sum can overflow an int32. The error is a fifth of bfloat16's or less, and
 a row's result does not depend on the other rows. Weights may also be kept in 8 bits, to halve what is read.
-
-Operands are stored as panels: (vectors / panel, depth / 2, panel), two neighbours in depth to an element.
 """
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from llvmlite import binding
-from numba import config
 
 from .launch import NOTHING, helper, kernel, parts_for, share
-from .simd import as_float, filled, lane, load, nearest, pointer, store, tile
+from .panels import LANES, ROWS, Panels, aligned, multiply_block, product, region
+from .simd import load, nearest, pointer, store, viewed
 
 F32 = np.float32
-# A tile's sums fill half of the vector registers.
-WIDE = "+avx512bw" in (config.CPU_FEATURES or binding.get_host_cpu_features().flatten())  # type: ignore[attr-defined]
-ROWS, LANES = (8, 32) if WIDE else (4, 16)
-BLOCK_BYTES = 1 << 17  # of the left operand, to stay in the second-level cache while the right one passes
-
-
-class Panels(NamedTuple):
-    pairs: np.ndarray
-    scales: np.ndarray  # (1, vectors rounded up to whole panels)
-    vectors: int
-
-
-def aligned(shape: tuple[int, int, int], dtype: Any) -> np.ndarray:
-    """An empty array that starts on a cache line: a load across two lines costs twice."""
-    size = shape[0] * shape[1] * shape[2] * np.dtype(dtype).itemsize
-    raw = np.empty(size + 64, dtype=np.uint8)
-    return np.ndarray(shape, dtype, raw.data, -raw.ctypes.data % 64)
 
 
 @helper
@@ -70,12 +50,8 @@ def pack_rows(part: int, parts: int, matrix: Any, lines: Any, line_pairs: Any, p
         values = pointer(matrix) + min(row, rows - 1) * depth
         scales[0, row] = quantise(values, depth, pointer(lines) + part * lines.shape[1], lines.itemsize == 1)
         target = pointer(pairs) + (row // panel * half * panel + row % panel)
-        if panel == 1:
-            for i in range(half):
-                target[i] = line[i]
-        else:
-            for i in range(half):
-                target[i * panel] = line[i]
+        for i in range(half):
+            target[i * panel] = line[i]
 
 
 @kernel
@@ -111,59 +87,35 @@ def pack_columns(part: int, parts: int, matrix: Any, pairs: Any, scales: Any) ->
     factors[:0] = 0  # pointers do not keep an array alive; this use does
 
 
-@helper
-def finish(target: Any, sums: Any, scale: Any, scales: Any, bias: Any, room: int) -> None:
-    result = as_float(sums) * filled(scale, LANES) * scales + bias
-    if room >= LANES:
-        store(target, result)
-    else:
-        for i in range(room):
-            target[i] = lane(result, i)
+@kernel
+def quantise_and_multiply(part: int, parts: int, matrix: Any, right: Any, terms: Any, output: Any) -> None:
+    """Each block of rows is multiplied while its integers are still in cache."""
+    (rows, depth), half = matrix.shape, right.shape[1]
+    top, bottom, start, stop, block = region(rows, right, part, parts)
+    pairs, scales = np.empty((min(block, rows), half), dtype=np.int32), np.empty(block, dtype=F32)
+    for first in range(top, bottom, block):
+        last = min(bottom, first + block)
+        for row in range(last - first):
+            line = viewed(pointer(pairs) + row * half, np.int16)
+            scales[row] = quantise(pointer(matrix) + (first + row) * depth, depth, line, False)
+        multiply_block(pointer(pairs), False, pointer(scales), first, last, right, terms, start, stop, output)
 
 
 @kernel
-def multiply_panels(
-    part: int, parts: int, left: Any, left_scales: Any, right: Any, right_scales: Any, bias: Any, output: Any
-) -> None:
-    (rows, columns), (panels, half, _) = output.shape, right.shape
-    row_step, depth_step = (half, 1) if left.shape[2] == 1 else (1, ROWS)
-    top, bottom, start, stop = 0, rows, 0, panels
-    if rows > columns:  # cut the larger operand, so that each core reads only its share of it
-        top, bottom = share((rows + ROWS - 1) // ROWS, part, parts)
-        top, bottom = top * ROWS, min(rows, bottom * ROWS)
-    else:
-        start, stop = share(panels, part, parts)
-    block = max(8, BLOCK_BYTES // (4 * half * ROWS)) * ROWS
+def multiply_packed(part: int, parts: int, left: Any, scales: Any, right: Any, terms: Any, output: Any) -> None:
+    top, bottom, start, stop, block = region(len(output), right, part, parts)
     for first in range(top, bottom, block):
-        last = min(bottom, first + block)
-        for column in range(start * LANES, stop * LANES, LANES):
-            weights, scales = pointer(right) + column * half, load(pointer(right_scales) + column, LANES)
-            offsets = load(pointer(bias) + column, LANES) if bias.size else filled(0, LANES)
-            row = first
-            while row < last:
-                values = pointer(left) + (row // ROWS * ROWS * half + row % ROWS * row_step)
-                target, row_scales = pointer(output) + (row * columns + column), pointer(left_scales) + row
-                if row + ROWS <= last:
-                    sums = tile(ROWS, LANES, values, row_step, depth_step, weights, LANES, half)
-                    for i in range(ROWS):
-                        finish(target + i * columns, sums[i], row_scales[i], scales, offsets, columns - column)
-                    row += ROWS
-                else:
-                    single = tile(1, LANES, values, row_step, depth_step, weights, LANES, half)
-                    finish(target, single[0], row_scales[0], scales, offsets, columns - column)
-                    row += 1
+        values, last = pointer(left) + first * left.shape[1], min(bottom, first + block)
+        multiply_block(values, True, pointer(scales) + first, first, last, right, terms, start, stop, output)
 
 
-def pack(vectors: np.ndarray, *, left: bool, narrow: bool = False) -> Panels:
+def pack(vectors: np.ndarray, panel: int, narrow: bool = False) -> Panels:
     """Quantises each row of `vectors`, which may be a transposed view, as one operand of a product."""
-    count, depth = vectors.shape
-    by_rows, half, parts = vectors.flags.c_contiguous, (depth + 1) // 2, parts_for(vectors.size)
-    panel = LANES if not left else 1 if by_rows else ROWS
-    panels = -(-count // panel)
-    pairs = (np.empty if left else aligned)((panels, half, panel), np.int16 if narrow else np.int32)
-    scales = np.empty((1, panels * panel), dtype=F32)
-    if by_rows:
-        lines = np.empty((parts, half + 32), dtype=pairs.dtype)  # a cache line apart
+    (count, depth), parts = vectors.shape, parts_for(vectors.size)
+    pairs = aligned((-(-count // panel), (depth + 1) // 2, panel), np.int16 if narrow else np.int32)
+    scales = np.zeros((3, len(pairs) * panel), dtype=F32)
+    if vectors.flags.c_contiguous:
+        lines = np.empty((parts, pairs.shape[1] + 32), dtype=pairs.dtype)  # a cache line apart
         pack_rows(parts, vectors, lines.view(np.int8 if narrow else np.int16), lines, pairs, scales)
     else:
         pack_columns(parts, np.ascontiguousarray(vectors.T), pairs, scales)
@@ -174,14 +126,11 @@ class Int16Product:
     """rows → rows · weightᵀ + bias"""
 
     def __init__(self, weight: np.ndarray, bias: np.ndarray = NOTHING, narrow: bool = False) -> None:
-        self.weight, self.bias = pack(weight, left=False, narrow=narrow), bias
-        if bias.size:
-            self.bias = np.zeros_like(self.weight.scales)
-            self.bias[:, : bias.size] = bias
+        self.weight = pack(weight, LANES, narrow)
+        self.weight.scales[1, : bias.size] = bias.ravel()
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
-        left, right = pack(rows, left=True), self.weight
-        output = np.empty((left.vectors, right.vectors), dtype=F32)
-        parts = parts_for(right.pairs.size * left.vectors // 2)
-        multiply_panels(parts, left.pairs, left.scales, right.pairs, right.scales, self.bias, output)
-        return output
+        if rows.flags.c_contiguous:
+            return product(quantise_and_multiply, self.weight, len(rows), rows)
+        left = pack(rows, ROWS)
+        return product(multiply_packed, self.weight, len(rows), left.integers, left.scales)

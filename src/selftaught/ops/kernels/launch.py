@@ -26,8 +26,14 @@ helper = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True, 
 routine: Any = register_jitable(no_cfunc_wrapper=True, **OPTIONS)  # compiled once, whatever constants it is given
 
 _pool = threading.Lock()  # some of Numba's thread pools abort when two threads enter at once
-_caller = threading.local()
 body: Any = None  # each copy of `_run_parts` sees its own kernel under this name
+
+
+class _Caller(threading.local):
+    threads = 0  # what Numba was last told by this thread
+
+
+_caller = _Caller()
 
 
 def _run_parts(parts: int, together: bool, arguments: tuple[Any, ...]) -> None:
@@ -65,12 +71,11 @@ def share(count: int, part: int, parts: int) -> tuple[int, int]:
 
 
 def _use_threads(count: int) -> None:
-    if getattr(_caller, "threads", None) != count:
-        torch_threads = torch.get_num_threads()
-        numba.set_num_threads(min(count, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
-        if torch.get_num_threads() != torch_threads:  # starting Numba's pool resets OpenMP's count
-            torch.set_num_threads(torch_threads)
-        _caller.threads = count
+    torch_threads = torch.get_num_threads()
+    numba.set_num_threads(min(count, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
+    if torch.get_num_threads() != torch_threads:  # starting Numba's pool resets OpenMP's count
+        torch.set_num_threads(torch_threads)
+    _caller.threads = count
 
 
 def kernel(function: Any) -> Callable[..., None]:
@@ -79,18 +84,18 @@ def kernel(function: Any) -> Callable[..., None]:
     constants = [str(cell.cell_contents) for cell in function.__closure__ or ()]
     loop = FunctionType(_run_parts.__code__, {**globals(), "body": routine(function)})
     # It watches only this file for changes, so the name also tells the version of the kernel's own source.
-    sources = Path(function.__code__.co_filename).read_bytes() + Path(__file__).with_name("simd.py").read_bytes()
+    files = [function.__code__.co_filename, *(Path(__file__).with_name(name) for name in ("simd.py", "panels.py"))]
+    sources = b"".join(Path(file).read_bytes() for file in files)
     loop.__qualname__ = "_".join([function.__name__, *constants, f"{zlib.crc32(sources):x}"])
     compiled = njit(parallel=True, nogil=True, no_cfunc_wrapper=True)(loop)
     with contextlib.suppress(RuntimeError):  # no writable cache folder: compile in every process
         compiled.enable_caching()
 
     def launch(parts: int, *arguments: Any) -> None:
-        if not hasattr(_caller, "threads"):
+        if _caller.threads != parts and (parts > 1 or not _caller.threads):
             _use_threads(parts)
-        if parts > 1 and _pool.acquire(blocking=False):
+        if parts > 1 and _pool.acquire(False):
             try:
-                _use_threads(parts)
                 compiled(parts, True, arguments)
             finally:
                 _pool.release()

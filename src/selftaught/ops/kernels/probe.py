@@ -27,14 +27,14 @@ CANDIDATES = {
         "fp32": EXACT,
         "bf16": [*EXACT, "bf16 oneDNN"],
         "auto": SIXTEEN_BITS,
-        "int8": [*SIXTEEN_BITS, "int8 weights", "int8"],
+        "int8": [*SIXTEEN_BITS, "int8 weights", "int8 paired", "int8"],
     },
     "training": {"fp32": EXACT, "bf16": [*EXACT, "bf16"], "auto": [*EXACT, "bf16", "int16"]},
 }
 TOLERANCE = {"fp32": 1e-5, "bf16": 1e-2, "int16": 1e-3, "int8": 3e-2}  # relative error that a sound product stays under
-# What a product must gain over the one before it in CANDIDATES. Near ties go to the more exact product, so
-# that noise does not decide; but 8-bit weights win a tie, as a real model does not fit in the cache.
-HANDICAP = {"int8 weights": 0.8}
+# How fast a product must be, beside the best before it in CANDIDATES, to take its place. By default a near
+# tie goes to the earlier, so that noise does not decide. Smaller weights and more exact sums win theirs.
+HANDICAP = {"int8 weights": 0.8, "int8": 0.9}
 ROWS, INPUTS, OUTPUTS = 256, 384, 768
 
 
@@ -104,8 +104,11 @@ def speed(name: str, purpose: str) -> float:
     return known[key]
 
 
-def choose(purpose: str, precision: str) -> str:
-    best, *others = CANDIDATES[purpose][precision]
+def choose(purpose: str, precision: str, fine_rows: bool = False) -> str:
+    """With `fine_rows`, only the weights may be in 8 bits."""
+    best, *others = (
+        name for name in CANDIDATES[purpose][precision] if not fine_rows or name not in ("int8", "int8 paired")
+    )
     for name in others:
         if speed(name, purpose) > speed(best, purpose) * HANDICAP.get(name, 1.1):
             best = name
