@@ -120,3 +120,9 @@ def test_a_mistake_gets_a_short_message_and_leaves_nothing(command, base, tmp_pa
     assert (status, out) == (2, "")
     assert err.splitlines()[-1].startswith("Error: ") and message in err.splitlines()[-1]
     assert set(tmp_path.iterdir()) == before
+
+
+def test_the_architecture_page_runs():
+    names = {}
+    exec((ROOT / "docs/architecture.md").read_text("utf-8").split("```python")[1].split("```")[0], names)
+    assert names["mixed"].shape == (2, 5, 8)

@@ -31,7 +31,7 @@ class GptTraining(Pretraining):
     kind = "gpt"
     largest_vocabulary = 8192
     recipes: ClassVar = {
-        "fast": Recipe(4e-3, 1024, epochs=6, muon_rate=0.02),
+        "fast": Recipe(6e-3, 1024, epochs=6, muon_rate=0.02),
         "paper": Recipe(1e-3, 2048, epochs=10, decay=0.1),
         "adapt": Recipe(3e-4, 2048, epochs=2, shortlisted=False),
     }
@@ -68,7 +68,7 @@ class GptTraining(Pretraining):
         network = Network(Transformer(config), {"words": HeadConfig(config.vocab_size, bias=False, tied=True)})
         if self.fast:
             vectors = word_vectors(self.corpus, config.width, 0.75, self.plan["pairs"], self.training.seed)
-            network.body.embeddings.tokens.weight.copy_(vectors * 0.5 * config.width**-0.5)
+            network.body.embeddings.tokens.weight.copy_(vectors * 0.75 * config.width**-0.5)
             initialise_blocks(network.body, 1, 0)
         else:
             gain = 0.02 * config.width**0.5

@@ -93,7 +93,7 @@ class Loop:
         self.history = History(**state[1]) if state else History()
         for name, tensor in self._tensors().items() if state else ():
             tensor.copy_(state[0][name])  # type: ignore[index]
-        self.earlier_seconds = self.history.seconds
+        self.earlier_seconds, self.first_step = self.history.seconds, self.history.steps
         self.validation_seconds = self.saving_seconds = 0.0
         self.next_save = 0.0
 
@@ -173,7 +173,10 @@ class Loop:
         closing = self.job.closing_seconds + self.validation_seconds + self.saving_seconds
         left = 60 * (self.budget.minutes or 0) - closing - started
         spent = history.seconds - started
-        history.done = 1.0 if spent >= left else history.done + (1 - history.done) * spent / left
+        if spent >= left:
+            history.done = 1.0
+        elif history.steps > self.first_step + 1:  # the first may have compiled kernels, and would skip the warm-up
+            history.done += (1 - history.done) * spent / left
 
     def _retry(self) -> None:
         self.history.retries += 1

@@ -14,11 +14,12 @@ from torch import Tensor
 
 from ..attend import Attend, Scope, by_distance, room_for, rotary_table
 from .launch import NOTHING, array, helper, kernel, parts_for, routine
+from .panels import ROWS
 from .recall import recall, remember
 from .simd import exp, filled, load, maximum, never_inline, pointer, store, tile
 
 F32 = np.float32
-ROWS, LANES = 4, 16
+LANES = 16
 UNSEEN = -1e30  # finite, so that the unused lanes past a sequence's end stay free of NaN
 ANY_DISTANCE = 1 << 40
 _empty = partial(np.empty, dtype=F32)

@@ -1,0 +1,72 @@
+"""Other machines: no fast bf16 or VNNI, a product that lies, and a read-only install."""
+
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from samples import texts
+
+from selftaught.ops.kernels import launch, probe
+from selftaught.ops.kernels.linear import PRODUCTS
+from selftaught.ops.kernels.simd import pointer
+
+SCRIPT = """
+import json, sys, selftaught
+from selftaught.ops.kernels import probe
+models = {precision: selftaught.load(sys.argv[1], precision=precision, device="cpu") for precision in ("auto", "int8")}
+print(json.dumps([probe.describe(), [model.embed(sys.argv[2:]).tolist() for model in models.values()]]))
+"""
+
+
+@pytest.fixture
+def fresh_probe(tmp_path, monkeypatch):
+    monkeypatch.setattr(probe, "_cache_file", lambda: tmp_path / "cache" / "probe.json")
+    probe._known.cache_clear()
+    yield
+    probe._known.cache_clear()
+
+
+def test_results_are_right_when_onednn_is_held_to_avx2(base):
+    environment = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
+    run = subprocess.run([sys.executable, "-c", SCRIPT, base.name, *texts(20)], env=environment, capture_output=True, check=True)
+    facts, (auto, narrow) = json.loads(run.stdout)
+    expected = torch.tensor(base.embed(texts(20)))
+    assert torch.cosine_similarity(torch.tensor(auto), expected).mean() > 0.9999
+    assert torch.cosine_similarity(torch.tensor(narrow), expected).mean() > 0.997
+    if torch.cpu.get_capabilities()["architecture"] == "x86_64":
+        chosen = [name for purpose in probe.CANDIDATES for name in facts[purpose]["product for each --precision"].values()]
+        assert not any(name.startswith("bf16") or name == "int8" for name in chosen)
+
+
+def test_a_cpu_on_which_narrow_types_are_slow_gets_fp32(monkeypatch):
+    monkeypatch.setattr(probe, "speed", lambda name, purpose: 100 if name == "fp32" else 50)
+    assert {probe.choose(purpose, one) for purpose, all_ in probe.CANDIDATES.items() for one in all_} == {"fp32"}
+
+
+def test_a_fast_product_that_is_wrong_is_never_chosen(fresh_probe, monkeypatch):
+    monkeypatch.setitem(PRODUCTS, "int16", lambda weight: lambda rows: np.zeros((len(rows), len(weight))))
+    assert probe.choose("inference", "auto") != "int16"
+
+
+def test_the_probe_is_run_once(fresh_probe, monkeypatch):
+    first = probe.speed("fp32", "inference")
+    probe._known.cache_clear()
+    monkeypatch.setattr(probe, "_measure", None)
+    assert probe.speed("fp32", "inference") == first > 0
+
+
+def test_nothing_needs_a_writable_cache(fresh_probe, tmp_path, monkeypatch):
+    (tmp_path / "cache").touch()  # a file where the folder should be
+    assert probe.speed("fp32", "inference") > 0
+    monkeypatch.setattr("numba.core.caching.CacheImpl._locator_classes", [])
+
+    @launch.kernel
+    def number(part, parts, output):
+        pointer(output)[part] = part + 1
+
+    number(2, output := np.zeros(2))
+    assert output.tolist() == [1, 2]
