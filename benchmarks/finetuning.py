@@ -65,7 +65,7 @@ def banking(data):
 
 
 def finetune(data, rounds):
-    """Each run has a whole schedule. `Trainer` gets more epochs until it reaches the target."""
+    """Each run has a whole schedule. `Trainer` gets a third epoch if two do not reach the target."""
     rows = []
 
     def record(name, make, setting):
@@ -74,7 +74,7 @@ def finetune(data, rounds):
         return accuracy
 
     record("selftaught --freeze", ours, {"freeze": True})
-    for epochs in (2, 3, 5):
+    for epochs in (2, 3):
         if record(f"Trainer, {epochs} epochs", trainer, epochs) >= TARGET:
             break
     record("selftaught, defaults", ours, {})

@@ -19,7 +19,7 @@ sizes = st.integers(1, 70) | st.sampled_from([128, 257, 384])
 
 
 def random(*shape, spread=1.0):
-    generator = torch.Generator().manual_seed(sum(shape))
+    generator = torch.Generator().manual_seed(int(sum(shape)))
     return (torch.randn(shape, generator=generator) * spread).requires_grad_()
 
 
