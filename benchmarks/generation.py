@@ -20,7 +20,7 @@ def _converter():
     def convert(name, folder):
         import ctranslate2
 
-        ctranslate2.converters.TransformersConverter(name).convert(str(folder), quantization="int8", force=True)
+        ctranslate2.converters.TransformersConverter(name).convert(str(folder), quantization="int8_float32", force=True)
         if name == SMOL:
             write_gguf(name, folder / "q8_0.gguf")
         (folder / "done").touch()
@@ -80,7 +80,7 @@ def transformers_writer(name):
 
     model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.bfloat16 if has_fast_bf16() else torch.float32)
     tokenizer = tokenizer_of(name)
-    tokenizer.enable_padding("left")
+    tokenizer.enable_padding(direction="left")
 
     def write(prompts, count):
         ids, mask = (
@@ -97,7 +97,7 @@ def transformers_writer(name):
 def ctranslate2_writer(name, folder):
     import ctranslate2
 
-    model, tokenizer = ctranslate2.Generator(str(folder), intra_threads=THREADS), tokenizer_of(name)
+    model, tokenizer = ctranslate2.Generator(str(folder), compute_type="int8_float32", intra_threads=THREADS), tokenizer_of(name)
 
     def write(prompts, count):
         tokens = [one.tokens for one in tokenizer.encode_batch(prompts)]
