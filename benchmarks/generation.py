@@ -97,7 +97,10 @@ def transformers_writer(name):
 def ctranslate2_writer(name, folder):
     import ctranslate2
 
-    model, tokenizer = ctranslate2.Generator(str(folder), compute_type="int8_float32", intra_threads=THREADS), tokenizer_of(name)
+    model, tokenizer = (
+        ctranslate2.Generator(str(folder), compute_type="int8_float32", intra_threads=THREADS),
+        tokenizer_of(name),
+    )
 
     def write(prompts, count):
         tokens = [one.tokens for one in tokenizer.encode_batch(prompts)]

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 Place = str | os.PathLike[str]
 KINDS = ("bert", "gpt", "translator")
+LINES = ("separate", "running")
 SIZES, RECIPES, TASKS = ("tiny", "small", "base"), ("fast", "paper"), ("classify",)
 
 
@@ -43,6 +44,7 @@ def train(
     size: str | None = None,
     recipe: str = "fast",
     nsp: bool | None = None,
+    lines: str | None = None,
     vocab_size: int | None = None,
     from_: Model | Place | None = None,
     source: str | None = None,
@@ -55,7 +57,10 @@ def train(
     `options` are `text`, `ignore`, `valid`, `seed`, `resume`, `overwrite`, those of `load`, and the reader's.
     """
     budget = Budget(minutes, steps, epochs)
-    _check("KIND", kind, KINDS), _check("--size", size, SIZES), _check("--recipe", recipe, RECIPES)
+    _check("KIND", kind, KINDS)
+    _check("--size", size, SIZES)
+    _check("--recipe", recipe, RECIPES)
+    _check("--lines", lines, LINES)
     if from_ is not None and (size or vocab_size or recipe != "fast"):
         raise UserError(
             "--from keeps the model's own shape and vocabulary. Leave out --size, --vocab-size and --recipe."
@@ -74,7 +79,7 @@ def train(
         base, name = (None, None) if from_ is None else _open(from_)
         paired = kind == "bert" and (recipe == "paper" if nsp is None else nsp)
         kinds: dict[str, Any] = {one.kind: one for one in (BertTraining, GptTraining, TranslatorTraining)}
-        choices = Choices(size, recipe, vocab_size, name, paired, source, target, prefix)
+        choices = Choices(size, recipe, vocab_size and int(vocab_size), name, paired, lines, source, target, prefix)
         return _finished(kinds[kind](training, choices, base).run(), training, out)
 
 
@@ -104,7 +109,7 @@ def finetune(
         return _finished(finetuning.finetune(training, *_open(model), label, task, freeze, truncate), training, out)
 
 
-def _check(flag: str, value: str | None, choices: Sequence[str]) -> Any:
+def _check(flag: str, value: str | None, choices: Sequence[str]) -> None:
     if value is not None and value not in choices:
         raise UserError(f"{flag} cannot be {value!r}. Choose from {', '.join(choices)}.")
 
@@ -126,30 +131,35 @@ def _training(
     threads: int | None = None,
     **reading: Any,
 ) -> Iterator[Training]:
-    from .data.reading import read
+    from .data.reading import as_paths, read
     from .data.table import ReadOptions
 
     if not 0 <= seed < 2**63:
         raise UserError(f"--seed must be from 0 to 2^63 - 1, not {seed}.")
     if precision == "int8":
         raise UserError("--precision int8 is for using a model. Train with auto, bf16 or fp32.")
-    table = read(data, ReadOptions(**reading))  # before the slow imports, so that a wrong path fails at once
-    valid_table = None if valid is None else read(valid, ReadOptions(**reading))
+    options = ReadOptions.of(reading)
+    table = read(as_paths(data), options)  # before the slow imports, so that a wrong path fails at once
+    valid_table = None if valid is None else read(as_paths(valid), options)
 
     import torch
+    from threadpoolctl import threadpool_limits
 
     from .checkpoints.run import open_run
     from .models.training import Training
     from .ops.runtime import Runtime
 
-    runtime, ignored = Runtime(device, precision, threads), [ignore] if isinstance(ignore, str) else ignore
+    runtime, seed = Runtime(device, precision, threads), int(seed)
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()) if out is None else out)
         run = stack.enter_context(open_run(folder, overwrite, resume))
         stack.enter_context(runtime.active())
+        stack.enter_context(threadpool_limits(runtime.threads, "blas"))
         stack.enter_context(torch.random.fork_rng([runtime.device] if runtime.device.type == "cuda" else []))
         torch.default_generator.manual_seed(seed)
-        yield Training(table, valid_table, text, ignored, budget, seed, runtime, run)
+        yield Training(
+            table, valid_table, text, [ignore] if isinstance(ignore, str) else ignore, budget, seed, runtime, run
+        )
 
 
 def _finished(checkpoint: Checkpoint, training: Training, out: Place | None) -> Model:
@@ -171,13 +181,15 @@ def _open(model: Model | Place) -> tuple[Checkpoint, str]:
     if isinstance(model, Model):
         return model.checkpoint, model.name
     name = os.fspath(model)
-    if len(name) > 255 and not os.path.isdir(name):  # noqa: PTH112 - Path.is_dir raises on so long a name
+    if len(os.fsencode(name)) > 255 and not os.path.isdir(name):  # noqa: PTH112 - Path.is_dir would raise
         raise UserError(f"There is no model folder {name[:60]!r}…. The model comes first, then the text.")
     found = folder.find_model(Path(name))
     if found is None:
         return published.read(name), name
     if found != Path(name):
         say(f"{name} has not finished training; using its last checkpoint")
+    elif folder.snapshots(found):
+        say(f"A new run in {name} has not finished; using the model that was there before it")
     return folder.read(found), name
 
 

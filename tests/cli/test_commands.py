@@ -59,6 +59,12 @@ def test_the_small_verbs(command, base):
     assert json.loads(command("info", "--json")[1])["threads"] >= 1
 
 
+def test_a_model_may_be_saved_inside_its_data_folder(command, tmp_path):
+    (tmp_path / "a.txt").write_text("\n".join(texts(30)), "utf-8")
+    for extra in ([], ["--resume"]):
+        assert command("train", "bert", tmp_path, "--steps", 1, "--out", tmp_path / "model", *extra)[0] == 0
+
+
 def test_generate_streams_what_the_library_returns(command, gpt, tmp_path):
     assert command("generate", gpt.name, "써 보니", "--seed", 3)[1] == gpt.generate("써 보니", seed=3) + "\n"
     assert command("generate", gpt.name, "-n", 3, "--seed", 3, "--out", tmp_path / "new.txt")[0] == 0
@@ -105,6 +111,7 @@ def test_a_translator_from_two_aligned_files(command, tmp_path):
         ("train gpt good.csv --from BASE --out new", "is a bert"),
         ("train gpt good.csv --nsp --out new", "--nsp does not apply"),
         ("train translator blank.txt --out new", "two aligned files"),
+        ("generate " + "가" * 100, "The model comes first"),
         ("fill BASE nothing", "no [MASK]"),
     ],
 )

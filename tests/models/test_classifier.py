@@ -108,3 +108,18 @@ def test_unknown_labels_count_as_mistakes(classifier):
     assert classifier.evaluate(rows)["accuracy"] == pytest.approx(0.9 * classifier.evaluate(NEW[:9])["accuracy"])
     with pytest.raises(selftaught.UserError, match="the model's are 'bad', 'good'"):
         classifier.evaluate({"review": ["x", "y"], "mood": ["1", "0"]})
+
+
+def test_integer_labels_come_back_as_integers(base):
+    rows = [{**row, "mood": int(row["mood"] == "good")} for row in labelled(40)]
+    model = selftaught.finetune(base, rows)
+    assert model.labels == [0, 1] and np.mean(np.array(model.predict(rows)) == [row["mood"] for row in rows]) > 0.7
+
+
+@pytest.mark.parametrize("verb", ["train", "finetune"])
+def test_rows_that_are_also_validated_on_are_not_trained_on(base, capsys, verb):
+    rows, first = list({row["review"]: row for row in labelled(60)}.values()), "bert" if verb == "train" else base
+    getattr(selftaught, verb)(first, rows, valid=rows[:7], steps=1)
+    assert "left out of training: 7 texts" in capsys.readouterr().err
+    with pytest.raises(selftaught.UserError, match="the same texts"):
+        getattr(selftaught, verb)(first, rows, valid=rows, steps=1)

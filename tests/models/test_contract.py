@@ -1,5 +1,6 @@
 """What holds for every kind of model, at every precision, on whatever device is present."""
 
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -66,3 +67,8 @@ def test_an_unsuitable_verb_names_the_suitable_ones(model):
     for verb in missing:
         with pytest.raises(selftaught.UserError, match=", ".join(model.verbs)):
             getattr(model, verb)
+
+
+def test_a_model_can_be_pickled(model):
+    model.embed(["warm"])
+    np.testing.assert_allclose(pickle.loads(pickle.dumps(model)).embed(TEXTS[:5]), model.embed(TEXTS[:5]), atol=1e-6)

@@ -98,3 +98,16 @@ def test_a_corpus_shorter_than_a_block_is_learned(recipe):
 def test_going_on_from_a_model_reports_before_and_after(gpt):
     record = selftaught.train("gpt", [f"Parcel {number} arrived." for number in range(900)], from_=gpt, steps=8).record
     assert record["held_out"]["loss"] < record["before"]["loss"] - 0.5
+
+
+def test_a_blank_row_beside_a_long_one_is_zeros(endless):
+    assert not endless.embed(["", "하나 " * 100])[0].any()
+
+
+def test_beam_search_goes_on_past_a_full_window(endless):
+    assert len(endless.generate("넷", max_tokens=300, beam=2).encode()) > 290
+
+
+def test_lines_can_be_declared_to_run_on():
+    model = selftaught.train("gpt", ["if x:", "  y()"] * 100, steps=40, lines="running")
+    assert model.generate("if x:", max_tokens=12, temperature=0).startswith("\n  y()\nif")

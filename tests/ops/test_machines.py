@@ -32,13 +32,17 @@ def fresh_probe(tmp_path, monkeypatch):
 
 def test_results_are_right_when_onednn_is_held_to_avx2(base):
     environment = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
-    run = subprocess.run([sys.executable, "-c", SCRIPT, base.name, *texts(20)], env=environment, capture_output=True, check=True)
+    run = subprocess.run(
+        [sys.executable, "-c", SCRIPT, base.name, *texts(20)], env=environment, capture_output=True, check=True
+    )
     facts, (auto, narrow) = json.loads(run.stdout)
     expected = torch.tensor(base.embed(texts(20)))
     assert torch.cosine_similarity(torch.tensor(auto), expected).mean() > 0.9999
     assert torch.cosine_similarity(torch.tensor(narrow), expected).mean() > 0.997
     if torch.cpu.get_capabilities()["architecture"] == "x86_64":
-        chosen = [name for purpose in probe.CANDIDATES for name in facts[purpose]["product for each --precision"].values()]
+        chosen = [
+            name for purpose in probe.CANDIDATES for name in facts[purpose]["product for each --precision"].values()
+        ]
         assert not any(name.startswith("bf16") or name == "int8" for name in chosen)
 
 

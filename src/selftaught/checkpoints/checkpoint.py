@@ -21,7 +21,7 @@ class Settings:
     pooling: str = "mean"
     normalize: bool = False  # vectors have length 1
     prefix: str = ""  # put before every text
-    labels: tuple[str, ...] = ()
+    labels: tuple[str | int, ...] = ()
     text_columns: tuple[str, ...] = ()  # as named in the training data
     label_column: str | None = None
     start: int = 0  # the token that a decoder begins from

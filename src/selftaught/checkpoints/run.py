@@ -14,7 +14,6 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 from safetensors import SafetensorError, safe_open
-from torch import Tensor
 
 from ..errors import UserError
 from . import folder as model_folder
@@ -22,14 +21,13 @@ from .checkpoint import Checkpoint
 from .folder import MANIFEST, TOKENIZER, WEIGHTS
 
 STATE, SCRATCH, LOCK = "state.safetensors", ".saving", ".lock"
-State = tuple[dict[str, Tensor], dict[str, Any]]  # the loop's tensors, and its plain values
 
 
 class Run:
     def __init__(self, folder: Path, resume: bool) -> None:
         self.folder = folder
         self.saved: Checkpoint | None = None  # what to resume from, if anything
-        self.state: State | None = None  # None beside `saved` means that the run had finished
+        self.state: Any = None  # the loop's tensors and plain values; None beside `saved` if the run had finished
         snapshots = model_folder.snapshots(folder)
         if resume and snapshots:
             self.saved = model_folder.read(snapshots[-1].parent)
@@ -53,9 +51,11 @@ class Run:
                     if name in ("data", "model")
                     else f"{flag} was {earlier.get(name)}, now {value}"
                 )
-                raise UserError(f"Cannot resume {self.folder}: {change}. Repeat the first command, or use --overwrite.")
+                raise UserError(
+                    f"Cannot resume {self.folder}: {change}. Repeat the first command, or put --overwrite for --resume."
+                )
 
-    def save(self, checkpoint: Checkpoint, state: State) -> None:
+    def save(self, checkpoint: Checkpoint, state: Any) -> None:
         earlier = model_folder.snapshots(self.folder)
         number = int(earlier[-1].parent.name[-6:]) + 1 if earlier else 0
         self._write(checkpoint, state).rename(self.folder / f"checkpoint-{number:06}")
@@ -68,7 +68,7 @@ class Run:
             (scratch / name).replace(self.folder / name)
         self._remove(model_folder.snapshots(self.folder))
 
-    def _write(self, checkpoint: Checkpoint, state: State | None) -> Path:
+    def _write(self, checkpoint: Checkpoint, state: Any) -> Path:
         scratch = self.folder / SCRATCH
         shutil.rmtree(scratch, ignore_errors=True)
         scratch.mkdir()
@@ -107,7 +107,9 @@ def open_run(folder: Path, overwrite: bool = False, resume: bool = False) -> Ite
     except Timeout:
         raise UserError(f"Another run is writing to {folder}. Wait for it, or give another --out.") from None
     except (OSError, SafetensorError) as error:
-        reason = getattr(error, "strerror", None) or error
+        reason, file = getattr(error, "strerror", None) or error, getattr(error, "filename", None)
+        if isinstance(file, str) and not (Path(file).is_relative_to(folder) or folder.is_relative_to(file)):
+            raise UserError(f"Cannot use {file}: {reason}.") from error
         kept = " The last checkpoint is kept: mend that, then add --resume." if model_folder.snapshots(folder) else ""
         raise UserError(f"Cannot write to {folder}: {reason}.{kept or ' Mend that, or give another --out.'}") from error
     finally:

@@ -32,7 +32,9 @@ NEXT = {"bert": "finetune {} LABELLED.csv --out DIR", "gpt": "generate {} PROMPT
 
 
 @app.command()
-@flags(*TRAINING, "size", "recipe", "nsp", "vocab_size", "from_", "source", "target", "prefix", *DATA, *MACHINE)
+@flags(
+    *TRAINING, "size", "recipe", "nsp", "lines", "vocab_size", "from_", "source", "target", "prefix", *DATA, *MACHINE
+)
 def train(
     kind: Annotated[str, typer.Argument(metavar="KIND", help=", ".join(api.KINDS))],
     data: Data,
@@ -56,14 +58,14 @@ def finetune(model: Model, data: Data, out: Folder, **options: Any) -> None:
 @flags("truncate", "overwrite", *DATA, *MACHINE)
 def predict(model: Model, data: Data, out: Result = None, **options: Any) -> None:
     """Label each row, with probabilities."""
-    output.row_by_row(model, "predict_proba", data, out, options)
+    output.row_by_row(model, output.PREDICT, data, out, options)
 
 
 @app.command()
 @flags("truncate", "overwrite", *DATA, *MACHINE)
 def embed(model: Model, data: Data, out: Result = None, **options: Any) -> None:
     """Write a vector for each row."""
-    output.row_by_row(model, "embed", data, out, options)
+    output.row_by_row(model, output.EMBED, data, out, options)
 
 
 @app.command()
@@ -100,7 +102,7 @@ def translate(model: Model, data: Data, out: Result = None, **options: Any) -> N
     """Translate each line or row."""
     if "source" in options:
         options["text"] = options.pop("source")
-    output.row_by_row(model, "translate", data, out, options)
+    output.row_by_row(model, output.TRANSLATE, data, out, options)
 
 
 @app.command()

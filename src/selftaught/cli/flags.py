@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
@@ -19,6 +20,7 @@ FLAGS: dict[str, tuple[Any, str | None, str]] = {
     "size": (str, "tiny|small|base", "By default chosen from the data and the budget."),
     "recipe": (str, "fast|paper", "fast learns soonest; paper is the original architecture and tasks."),
     "nsp": (bool, None, "Also learn next-sentence prediction. On by default in the paper recipe."),
+    "lines": (str, "separate|running", "Whether each line of a text file stands alone. By default detected."),
     "vocab_size": (int, "N", "How many subwords to learn; 256 is plain bytes. By default chosen from the data."),
     "from_": (str, "MODEL", "Adapt this model to the data, in place of starting from nothing."),
     "task": (str, "classify", "Inferred where the labels make it plain."),
@@ -71,6 +73,8 @@ def flags(*names: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         @functools.wraps(command)
         def with_flags(**given: Any) -> None:
+            if given.get("threads"):  # the tokenizer's pool reads this when it starts
+                os.environ["RAYON_NUM_THREADS"] = str(given["threads"])
             command(**{name: value for name, value in given.items() if name not in names or value not in (None, [])})
 
         own = [one for one in inspect.signature(command).parameters.values() if one.kind != one.VAR_KEYWORD]

@@ -3,6 +3,7 @@
 import inspect
 import sys
 from collections.abc import Callable
+from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -30,23 +31,33 @@ def load_briefly(model: str, options: dict[str, Any], tokens: float = 0) -> Any:
 
 
 def refuse_unsuitable(verb: Callable[..., Any], options: dict[str, Any], name: str) -> None:
-    for option in options.keys() - inspect.signature(verb).parameters.keys() - set(READING):
-        raise UserError(f"--{option.replace('_', '-')} does not apply to {name}. Leave it out.")
+    if unsuited := options.keys() - inspect.signature(verb).parameters.keys() - set(READING):
+        raise UserError(f"--{min(unsuited).replace('_', '-')} does not apply to {name}. Leave it out.")
 
 
-def _columns_of(verb: str, model: Any, result: Any) -> dict[str, Any]:
-    if verb == "embed":
-        return {"embedding": result}
-    if verb == "translate":
-        return {"translation": result}
+@dataclass(frozen=True)
+class RowVerb:
+    method: str
+    columns: Callable[[Any, Any], dict[str, Any]]  # (model, the method's result) → what to write
+    batch: int = 4096  # rows
+    passes: int = 1  # how many times, in effect, the network reads each token
+    bare: bool = False  # lines of text in, lines of text out
+
+
+def _predictions(model: Any, probabilities: Any) -> dict[str, Any]:
     labels = model.labels
-    columns = {"prediction": [labels[best] for best in result.argmax(1)], "probability": result.max(1)}
+    columns = {"prediction": [labels[best] for best in probabilities.argmax(1)], "probability": probabilities.max(1)}
     if len(labels) <= MOST_PROBABILITY_COLUMNS:
-        columns |= {f"probability_{label}": result[:, place] for place, label in enumerate(labels)}
+        columns |= {f"probability_{label}": probabilities[:, place] for place, label in enumerate(labels)}
     return columns
 
 
-def row_by_row(name: str, verb: str, data: list[Path], out: Path | None, options: dict[str, Any]) -> None:
+PREDICT = RowVerb("predict_proba", _predictions)
+EMBED = RowVerb("embed", lambda _, vectors: {"embedding": vectors})
+TRANSLATE = RowVerb("translate", lambda _, texts: {"translation": texts}, batch=512, passes=40, bare=True)
+
+
+def row_by_row(name: str, verb: RowVerb, data: list[Path], out: Path | None, options: dict[str, Any]) -> None:
     """Runs a verb over a table of any size, a batch at a time."""
     from ..data.reading import read
     from ..data.table import ReadOptions, cell_text, counted
@@ -55,20 +66,21 @@ def row_by_row(name: str, verb: str, data: list[Path], out: Path | None, options
     table = read(data, ReadOptions(**take(options, *READING)))
     if not len(table):
         raise UserError(f"{table.name} has no rows.")
-    bare = verb == "translate" and table.plain  # lines in, lines out
-    with open_writer(out, table, bare=bare, **take(options, "overwrite")) as writer, progress("Working") as update:
+    with (
+        open_writer(out, table, bare=verb.bare and table.plain, **take(options, "overwrite")) as writer,
+        progress("Working") as update,
+    ):
         from ..models.text import announce
 
         sample = next(table.strings(table.columns, 256))
         tokens = len(table) * sum(len("".join(row)) / 3 + 2 for row in sample) / len(sample)
-        model = load_briefly(name, options, tokens * (40 if verb == "translate" else 1))
-        run, done = getattr(model, verb), 0
+        model = load_briefly(name, options, tokens * verb.passes)
+        run, done = getattr(model, verb.method), 0
         columns = model.columns(table, **take(options, "text", "ignore"))
         announce(table, text=columns)
-        for rows in table.batches(512 if verb == "translate" else 4096):
+        for rows in table.batches(verb.batch):
             texts = {column: list(map(cell_text, rows[column])) for column in columns}
-            named = {"source" if verb == "translate" else "text": columns}
-            writer.write(rows, _columns_of(verb, model, run(texts, **named, **options)))
+            writer.write(rows, verb.columns(model, run(texts, text=columns, **options)))
             done += len(rows[columns[0]])
             update(done / len(table), f"{done:,} rows")
     if out is not None:
@@ -96,7 +108,7 @@ def continuations(
     for number, pieces in enumerate(texts):
         opening = "\n" * bool(number) + (prompt if sys.stdout.isatty() and not options.get("chat") else "")
         for piece in chain([opening], pieces, ["\n"]):
-            print(printable(piece), end="", flush=True)
+            print(printable(piece) if sys.stdout.isatty() else piece, end="", flush=True)
 
 
 def machine(options: dict[str, Any]) -> dict[str, Any]:

@@ -73,6 +73,21 @@ def text_columns(
     raise UserError(f"{table.name}: none of {listed(table.columns)} looks like text. Name one with --text.")
 
 
+def text_or_pair_columns(
+    table: Table,
+    text: str | Sequence[str] | None,
+    ignore: Sequence[str],
+    prefer: Sequence[str] = (),
+    label: str | None = None,
+) -> list[str]:
+    """One column of text or two, which are not `label`."""
+    ignored = [*([ignore] if isinstance(ignore, str) else ignore), *([label] if label else [])]
+    columns = text_columns(table, text, ignore=ignored, prefer=prefer)
+    if len(columns) > 2:
+        raise UserError(f"--text names {len(columns)} columns. Give one, or two for pairs.")
+    return columns
+
+
 def pair_columns(
     table: Table, source: str | None, target: str | None, *, ignore: Sequence[str] = (), prefer: Sequence[str] = ()
 ) -> list[str]:
@@ -103,7 +118,7 @@ def label_column(
         if column in [_match(table, name) for name in text]:
             raise UserError(f"{table.name}: {column!r} cannot be both text and label. Check --text and --label.")
         return column
-    columns = _without(table, [*text, *ignore])
+    columns = [column for column in _without(table, ignore) if column in _without(table, text)]
     if prefer is not None and (preferred := _match(table, prefer)) in columns and preferred:
         return preferred
     if table.plain or not columns:
@@ -161,7 +176,7 @@ def _match(table: Table, name: str) -> str | None:
 
 
 def _without(table: Table, names: Sequence[str]) -> list[str]:
-    dropped = {find_column(table, name) for name in names}
+    dropped = {find_column(table, name) for name in ([names] if isinstance(names, str) else names)}
     return [column for column in table.columns if column not in dropped]
 
 

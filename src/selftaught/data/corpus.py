@@ -5,7 +5,7 @@ import hashlib
 import tempfile
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
 
@@ -41,6 +41,9 @@ class Survey:
     held_out: list[Document]
     threshold: float  # the highest lot that is held out
     sample: list[Document]
+    lots: set[float]  # of all the above
+    excluded: set[float] = field(default_factory=set)  # lots not to train on
+    passed_over: int = 0
 
     @classmethod
     def of(cls, documents: Documents, seed: int, hold_out: bool = True) -> "Survey":
@@ -64,12 +67,23 @@ class Survey:
         held = int(np.searchsorted(sizes, min(HELD_OUT_BYTES, HELD_OUT_SHARE * sizes[-1]))) if hold_out else 0
         ordered = [kept[number] for number in lots]
         threshold = lots[held - 1] if held else -1e-20
-        return cls(documents, seed, count, size, digest.hexdigest(), ordered[:held], threshold, ordered[held:])
+        return cls(
+            documents, seed, count, size, digest.hexdigest(), ordered[:held], threshold, ordered[held:], set(lots)
+        )
 
     def training(self, share: float = 1.0) -> Iterator[Document]:
         """The documents that are not held out, or a random share of them."""
         limit = self.threshold + share * (1 - self.threshold)
-        return (one for one in self.documents if self.threshold < lot(self.documents.identity(one), self.seed) <= limit)
+        for document in self.documents:
+            number = lot(self.documents.identity(document), self.seed)
+            if number in self.excluded:
+                self.passed_over += 1
+            elif self.threshold < number <= limit:
+                yield document
+
+    def first(self, size: int) -> list[Document]:
+        """A random part of the sample, of about this many bytes."""
+        return self.sample[: np.searchsorted(np.cumsum(list(map(_size, self.sample))), size) + 1]
 
 
 def _chunks(documents: Iterable[Document]) -> Iterator[list[Document]]:

@@ -37,9 +37,11 @@ class Documents:
     other, so lines of one sentence each are taken to run on.
     """
 
-    def __init__(self, table: Table, columns: Sequence[str], sequential: bool = False) -> None:
-        self.table, self.columns, self.run_on = table, columns, False
-        if table.plain:
+    def __init__(
+        self, table: Table, columns: Sequence[str], sequential: bool = False, run_on: bool | None = None
+    ) -> None:
+        self.table, self.columns, self.run_on = table, columns, bool(run_on)
+        if table.plain and run_on is None:
             lines = [line for (line,) in islice(self._rows(), LOOKED_AT)]
             filled = [line for line in lines if line]
             blocks = sum(bool(line) and not before for before, line in zip(["", *lines], lines, strict=False))
@@ -57,8 +59,8 @@ class Documents:
 
     def describe(self) -> str:
         if self.run_on:
-            return "lines run on, and a blank line ends a document"
-        return f"each {'line' if self.table.plain else 'row'} is a document"
+            return "lines run on, and a blank line ends a document (--lines separate overrides)"
+        return "each line is a document (--lines running overrides)" if self.table.plain else "each row is a document"
 
     def __iter__(self) -> Iterator[list[str]]:
         document: list[str] = []
@@ -85,12 +87,10 @@ class Documents:
 class Verbatim(Documents):
     """For a model that writes. Lines that run on are one text, with its spacing and blank lines, in chunks."""
 
-    def __init__(self, table: Table, columns: Sequence[str], run_on: bool | None = None) -> None:
-        super().__init__(table, columns)
-        self.run_on = self.run_on if run_on is None else run_on
-
     def describe(self) -> str:
-        return "one running text, kept as it is spaced" if self.run_on else super().describe()
+        return (
+            "one running text, kept as it is spaced (--lines separate overrides)" if self.run_on else super().describe()
+        )
 
     def __iter__(self) -> Iterator[list[str]]:
         if not self.run_on:

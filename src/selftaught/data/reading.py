@@ -50,6 +50,12 @@ def read(data: Any, options: ReadOptions | None = None) -> Table:
     return table
 
 
+def as_paths(data: Any) -> Any:
+    """For training, where a few strings that all name files cannot be meant as the texts themselves."""
+    named = isinstance(data, list | tuple) and all(isinstance(one, str) and os.path.isfile(one) for one in data)  # noqa: PTH113
+    return list(map(Path, data)) if named and data else data
+
+
 def _read_file(path: Path, options: ReadOptions) -> Table:
     kind = _format_named(options.format) if options.format else _format_of(path)
     paths: list[Path] = []
@@ -116,6 +122,8 @@ def _folder_files(folder: Path, options: ReadOptions) -> tuple[list[Path], list[
         for file in folder.rglob("*")
         if file.is_file() and not any(p.startswith((".", "~$", "__MACOSX")) for p in file.relative_to(folder).parts)
     ]
+    models = {file.parent for file in files if file.name == "selftaught.json"}  # --out may lie among the data
+    files = [file for file in files if file.parent not in models]
     files.sort(key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(file)))
     wanted = [file for file in files if _format_of(file)]
     if options.format:

@@ -28,6 +28,13 @@ class ReadOptions:
     format: str | None = None
     header: bool = True
 
+    @classmethod
+    def of(cls, keywords: dict[str, Any]) -> ReadOptions:
+        """From the keywords that a verb did not take itself."""
+        if unknown := keywords.keys() - cls.__dataclass_fields__.keys():
+            raise TypeError(f"got an unexpected keyword argument {min(unknown)!r}")
+        return cls(**keywords)
+
 
 @dataclass(eq=False, repr=False)
 class Table:

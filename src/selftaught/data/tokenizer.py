@@ -44,6 +44,10 @@ class Tokenizer:
     def special_ids(self) -> Ids:
         return [index for index, token in self.pipeline.get_added_tokens_decoder().items() if token.special]
 
+    @cached_property
+    def unknown_id(self) -> int:
+        return next((one for one in self.special_ids if self.pipeline.id_to_token(one) in ("[UNK]", "<unk>")), -1)
+
     def id_of(self, role: str) -> int | None:
         return self.pipeline.token_to_id(self.roles[role]) if role in self.roles else None
 

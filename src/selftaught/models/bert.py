@@ -70,7 +70,7 @@ class Bert(TextModel):
     ) -> dict[str, Any]:
         """Loss and accuracy on 15% of the subwords, masked as in the paper; next-sentence accuracy if any."""
         self._require("evaluate")
-        table = read(data, ReadOptions(**reading))
+        table = read(data, ReadOptions.of(reading))
         columns, paired = self.columns(table, text, ignore), "next_sentence" in self.network.heads
         announce(table, text=columns)
         cutter = masked_words.sentence_cutter if paired else masked_words.passage_cutter

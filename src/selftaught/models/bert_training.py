@@ -38,7 +38,7 @@ class BertTraining(Pretraining):
     }
 
     def documents(self, table: Table, like: Documents | None) -> Documents:
-        return Documents(table, self.columns(table, like), self.choices.nsp)
+        return Documents(table, self.columns(table, like), self.choices.nsp, self.run_on)
 
     def roles(self) -> dict[str, str]:
         return BERT_TOKENS
@@ -61,6 +61,13 @@ class BertTraining(Pretraining):
         cutter = masked_words.sentence_cutter if self.choices.nsp else masked_words.passage_cutter
         return cutter(min(self.settings.window, LONGEST_ADAPTED))(tokenizer, documents)
 
+    def check_corpus(self) -> None:
+        if self.choices.nsp and not self.corpus.continued.any():
+            raise UserError(
+                f"{self.training.table.name} has no document of two sentences or more, so there are no pairs for "
+                "next-sentence prediction. Give running text, or add --no-nsp."
+            )
+
     def heads(self, config: TransformerConfig) -> dict[str, HeadConfig]:
         words = HeadConfig(config.vocab_size, config.activation, norm=True, dense_bias=config.bias, tied=True)
         return {"words": words} | ({"next_sentence": HeadConfig(2, "tanh")} if self.choices.nsp else {})
@@ -80,6 +87,8 @@ class BertTraining(Pretraining):
         earlier, wanted = copy.deepcopy(base), self.heads(base.body.config)
         network = Network(earlier.body, {name: earlier.head_configs.get(name, one) for name, one in wanted.items()})
         network.heads.update({name: head for name, head in earlier.heads.items() if name in wanted})
+        if "next_sentence" in earlier.heads and not self.choices.nsp:
+            say("The base's next-sentence head is left behind, as it would go stale. --nsp trains it too.")
         if "words" in earlier.heads:
             return network
         say("The base has no masked-word head, so one is trained. Its sentence vectors may suffer: compare them.")
@@ -93,11 +102,6 @@ class BertTraining(Pretraining):
 
     def job(self, checkpoint: Checkpoint) -> Job:
         training, corpus, held_out, network = self.training, self.corpus, self.held_out, checkpoint.network
-        if self.choices.nsp and not corpus.continued.any():
-            raise UserError(
-                f"{training.table.name} has no document of two sentences or more, so there are no pairs for "
-                "next-sentence prediction. Give running text, or add --no-nsp."
-            )
         tuned, sampler = training.runtime.for_training(network.requires_grad_()), self.sampler(corpus.log_frequencies())
         masker = Masker(checkpoint, corpus, self.recipe.scored, HALVING * self.fast, sampler)
         length = len(corpus.tokens) / len(corpus) * (1 + masker.paired * corpus.continued.mean()) + 2

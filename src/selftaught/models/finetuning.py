@@ -18,10 +18,10 @@ from scipy.special import softmax
 from torch import Tensor
 
 from ..checkpoints.checkpoint import Checkpoint
-from ..console import say
-from ..data.columns import find_column, label_column, text_columns
+from ..console import duration, progress, say
+from ..data.columns import find_column, label_column, text_or_pair_columns
 from ..data.packing import Order, fill
-from ..data.splitting import hold_out
+from ..data.splitting import hold_out, lot
 from ..data.table import counted, listed
 from ..errors import UserError
 from ..nn import HeadConfig, Network, pool
@@ -39,6 +39,8 @@ from .training import Training
 FEW_LABELS = 5000
 ENOUGH_TO_JUDGE = 30  # held-out rows; with fewer, the default is to leave the body as it is
 STEP_ROWS = 32
+DEFAULT_MINUTES = 20  # at most
+MOST_FOR_LINEAR = 20_000  # rows for a probe that will be tuned, and for the baseline
 SMOOTHING = 0.1
 BODY_RATE, HEAD_RATE = 3e-4, 1e-3  # the body's at a width of 384 and six layers
 
@@ -48,7 +50,7 @@ class Labelled:
     columns: list[str]
     label: str
     rows: list[Row]
-    classes: list[str]
+    classes: list[Any]
     truth: np.ndarray
     trained: np.ndarray  # row numbers
     held: np.ndarray
@@ -67,9 +69,7 @@ def _read(training: Training, label: str | None, task: str | None) -> Labelled:
     table, ignore = training.table, list(training.ignore)
     if not len(table):
         raise UserError(f"{table.name} has no rows. Give a table with a text and a label in each row.")
-    columns = text_columns(table, training.text, ignore=[*ignore, find_column(table, label)] if label else ignore)
-    if len(columns) > 2:
-        raise UserError(f"--text names {len(columns)} columns. Give one, or two for pairs.")
+    columns = text_or_pair_columns(table, training.text, ignore, label=label)
     column = label_column(table, label, text=columns, ignore=ignore)
     rows, labels = labelled_rows(table, columns, column)
     classes = sorted(set(labels), key=_natural)
@@ -88,22 +88,18 @@ def _read(training: Training, label: str | None, task: str | None) -> Labelled:
         held = hold_out(
             rows, truth.tolist(), min(max(min(0.15, 250 / len(rows)), 0.05), 2000 / len(rows)), training.seed
         )
+        trained = ~held
     else:
         valid = training.valid
         more, labels = labelled_rows(valid, [find_column(valid, name) for name in columns], find_column(valid, column))
-        if unknown := sorted(
-            {
-                label
-                for label, n in zip(labels, class_numbers(labels, classes, valid.name), strict=True)
-                if n >= len(classes)
-            }
-        ):
-            raise UserError(
-                f"{valid.name} has labels that {table.name} lacks: {listed(unknown, 5)}. Add or remove them."
-            )
-        held = np.arange(len(rows) + len(more)) >= len(rows)
-        rows, truth = rows + more, np.concatenate([truth, class_numbers(labels, classes, valid.name)])
-    return Labelled(columns, column, rows, classes, truth, np.flatnonzero(~held), np.flatnonzero(held))
+        lots, held = {lot(row, 0) for row in more}, np.arange(len(rows) + len(more)) >= len(rows)
+        rows, truth = rows + more, np.concatenate([truth, class_numbers(labels, classes, valid.name, strict=True)])
+        trained = np.array([lot(row, 0) not in lots for row in rows])
+        training.left_out_as_seen(int((~held & ~trained).sum()), len(set(truth[trained])) > 1)
+    cells = [cell for batch in table.batches() for cell in batch[column] if cell is not None]
+    typed = not any(isinstance(cell, str) for cell in cells) and all(re.fullmatch(r"-?\d+", name) for name in classes)
+    names: list[Any] = list(map(int, classes)) if typed else classes
+    return Labelled(columns, column, rows, names, truth, np.flatnonzero(trained), np.flatnonzero(held))
 
 
 def logits_of(network: Network, pooling: str, passages: Passages) -> Tensor:
@@ -126,7 +122,12 @@ class FineTuning:
         """What the head's last layer sees of these rows."""
         if self.frozen is not None:
             return self.frozen[rows]
-        vectors = Classifier(self.checkpoint, self.training.runtime, "").pooled(self.passages.select(rows))
+        model, parts = Classifier(self.checkpoint, self.training.runtime, self.checkpoint.record["base"]), []
+        with progress("Reading") as show:
+            for part in fill(self.lengths[rows], 8 * self.training.pass_tokens):
+                parts.append(model.pooled(self.passages.select(rows[part])))
+                show(part.stop / len(rows), f"{part.stop:,} rows")
+        vectors = np.concatenate(parts)
         with torch.no_grad():
             return self.head.features(torch.from_numpy(vectors).to(self.head.output.weight)).cpu().numpy()
 
@@ -136,17 +137,19 @@ class FineTuning:
 
     def start(self, freeze: bool) -> dict[str, Any]:
         """Fits the probe, and returns the plan for the rest."""
-        data, budget = self.data, self.training.budget
+        data, budget, seconds = self.data, self.training.budget, self.lengths.sum() * self.token_seconds
         if not budget:
             steps_per_epoch = math.ceil(len(data.trained) / STEP_ROWS)
             budget = Budget(epochs=int(np.clip(round(600 / steps_per_epoch), 2, 4)))
             freeze |= len(data.held) < ENOUGH_TO_JUDGE
+            if not freeze and (whole := seconds * (1 + 2 * (budget.epochs or 0))) > 60 * DEFAULT_MINUTES:
+                say(f"  {budget} would take about {duration(whole)}; ask for them with --epochs")
+                budget = Budget(DEFAULT_MINUTES)
         # The probe gets a random part of the rows if reading them all would take much of the budget.
-        seconds = self.lengths.sum() * self.token_seconds
         share = min((0.8 if freeze else 0.2) * 60 * budget.minutes / seconds, 1) if budget.minutes else 1
         rows = data.trained
-        if share < 1 or (len(rows) > 20_000 and not freeze):
-            share = min(share, 20_000 / len(rows))
+        if share < 1 or (len(rows) > MOST_FOR_LINEAR and not freeze):
+            share = min(share, MOST_FOR_LINEAR / len(rows))
             picked = hold_out(
                 [data.rows[row] for row in rows], data.truth[rows].tolist(), 1 - share, self.training.seed
             )
@@ -216,9 +219,13 @@ class FineTuning:
 def _baseline(data: Labelled) -> dict[str, Any]:
     if not len(data.held):
         return {}
-    texts, tests = ([" ".join(data.rows[row]) for row in rows] for rows in (data.trained, data.held))
-    accuracy = baseline_accuracy(texts, data.truth[data.trained], tests, data.truth[data.held])
-    return {"baseline": BASELINE, "baseline_accuracy": accuracy}
+    trained = np.random.default_rng(0).permutation(data.trained)[:MOST_FOR_LINEAR]
+    texts, tests = ([" ".join(data.rows[row]) for row in rows] for rows in (trained, data.held))
+    accuracy = baseline_accuracy(texts, data.truth[trained], tests, data.truth[data.held])
+    return {
+        "baseline": BASELINE + (f", on {len(trained):,} of the rows" if len(trained) < len(data.trained) else ""),
+        "baseline_accuracy": accuracy,
+    }
 
 
 def finetune(
@@ -255,9 +262,7 @@ def finetune(
         )
     else:
         say(f"{'Resuming' if saved else 'Fine-tuning'} for {Budget(**plan['budget'])}")
-        if training.fit(checkpoint, tuning.job()).kept_step == 0:
-            say("Tuning did not help on the held-out rows, so the pretrained body is kept as it was")
-        else:
+        if training.fit(checkpoint, tuning.job()).kept_step != 0:
             tuning.frozen = None
     training.finish(checkpoint, tuning.conclude())
     return checkpoint

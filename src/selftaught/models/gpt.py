@@ -19,6 +19,7 @@ from ..data.reading import read
 from ..data.table import ReadOptions, counted
 from ..data.tokenizer import Ids, Tokenizer
 from ..decoding.beam import beam_search
+from ..decoding.decoder import Decoder
 from ..decoding.sampling import Sampling, sample
 from ..errors import UserError
 from ..nn import Batch
@@ -27,7 +28,7 @@ from .text import Columns, announce
 from .writer import Lesson, Writer, check_search
 
 LONGEST_SCORED = 1024
-CPU_BATCH, GPU_BATCH = 16_384, 262_144  # tokens, those to come included: what the cache must hold
+CPU_CACHE, GPU_CACHE = 1 << 30, 8 << 30  # bytes of keys and values, for all the batches under way
 
 
 def cut_documents(
@@ -108,16 +109,23 @@ class Gpt(Writer):
                 for _ in self._sample(batch, max_tokens, sampling):
                     pass
 
+        config, runtime = self.network.body.config, self.runtime
+        token_bytes = 8 * config.layers * (config.key_heads or config.heads) * config.size
+        budget = (
+            min(CPU_CACHE // runtime.threads // token_bytes, 16_384) if runtime.on_cpu else GPU_CACHE // token_bytes
+        )
         sizes = [len(draft.prompt) + beam * min(max_tokens, self.checkpoint.settings.window) for draft in drafts]
-        self.runtime.map(write, [drafts[part] for part in fill(sizes, CPU_BATCH if self.runtime.on_cpu else GPU_BATCH)])
+        runtime.map(write, [drafts[part] for part in fill(sizes, max(budget, 1))])
         return self._text(drafts[0]) if single else list(map(self._text, drafts))
 
     def evaluate(
         self, data: Any, *, text: Columns = None, ignore: Sequence[str] = (), **reading: Any
     ) -> dict[str, Any]:
         """Loss and perplexity for each token, and bits per byte, which compares across vocabularies."""
-        table, settings = read(data, ReadOptions(**reading)), self.checkpoint.settings
-        documents = Verbatim(table, self.columns(table, text, ignore), self.record.get("plan", {}).get("running"))
+        table, settings = read(data, ReadOptions.of(reading)), self.checkpoint.settings
+        documents = Verbatim(
+            table, self.columns(table, text, ignore), run_on=self.record.get("plan", {}).get("running")
+        )
         announce(table, **documents.roles())
         corpus = Corpus(documents, self.tokenizer, partial(cut_documents, settings, documents.run_on))
         if not len(corpus):
@@ -163,32 +171,38 @@ class Gpt(Writer):
             )
         return drafts
 
-    def _sample(self, drafts: list[Draft], max_tokens: int, sampling: Sampling) -> Iterator[None]:
-        """Yields after each step. When a window is full, the model reads its later half afresh and goes on."""
-        window, stops = self.checkpoint.settings.window, self.checkpoint.settings.stops
+    def _stretches(
+        self, drafts: list[Draft], max_tokens: int, beam: int
+    ) -> Iterator[tuple[list[Draft], np.ndarray, Decoder]]:
+        """The unfinished drafts, how much each may write now, and a decoder that has read them.
+
+        When a window is full, the model reads its later half afresh and goes on.
+        """
+        window = self.checkpoint.settings.window
         while drafts := [draft for draft in drafts if not draft.stopped and len(draft.written) < max_tokens]:
             contexts = [(one.prompt + one.written)[-(window // 2) :] if one.written else one.prompt for one in drafts]
-            limits = np.array(
-                [
-                    min(max_tokens - len(one.written), window + 1 - len(ids))
-                    for one, ids in zip(drafts, contexts, strict=True)
-                ]
+            limits = np.minimum(
+                [max_tokens - len(one.written) for one in drafts], [window + 1 - len(ids) for ids in contexts]
             )
-            decoder = self._decoder(contexts, int(limits.max()))
-            for step in sample(decoder, limits, stops, sampling, [draft.generator for draft in drafts]):
+            yield drafts, limits, self._decoder(contexts, int(limits.max()), beam)
+
+    def _sample(self, drafts: list[Draft], max_tokens: int, sampling: Sampling) -> Iterator[None]:
+        """Yields after each step."""
+        stops = self.checkpoint.settings.stops
+        for live, limits, decoder in self._stretches(drafts, max_tokens, 1):
+            for step in sample(decoder, limits, stops, sampling, [draft.generator for draft in live]):
                 for row, token in step:
                     if token in stops:
-                        drafts[row].stopped = True
+                        live[row].stopped = True
                     else:
-                        drafts[row].written.append(token)
+                        live[row].written.append(token)
                 yield
 
     def _search(self, drafts: list[Draft], max_tokens: int, beam: int) -> None:
-        settings = self.checkpoint.settings
-        limits = np.array([min(max_tokens, settings.window + 1 - len(draft.prompt)) for draft in drafts])
-        decoder = self._decoder([draft.prompt for draft in drafts], int(limits.max()), beam)
-        for draft, written in zip(drafts, beam_search(decoder, limits, settings.stops, beam), strict=True):
-            draft.written = written
+        for live, limits, decoder in self._stretches(drafts, max_tokens, beam):
+            texts = beam_search(decoder, limits, self.checkpoint.settings.stops, beam)
+            for draft, limit, written in zip(live, limits, texts, strict=True):
+                draft.written, draft.stopped = draft.written + written, len(written) < limit
 
     def _pieces(self, draft: Draft, steps: Iterator[None]) -> Iterator[str]:
         shown = 0

@@ -37,7 +37,7 @@ class GptTraining(Pretraining):
     }
 
     def documents(self, table: Table, like: Documents | None) -> Documents:
-        return Verbatim(table, self.columns(table, like), like.run_on if like else None)
+        return Verbatim(table, self.columns(table, like), run_on=like.run_on if like else self.run_on)
 
     def roles(self) -> dict[str, str]:
         return {"eos": END_OF_TEXT} if self.survey.documents.run_on else {"eos": END_OF_TEXT, "bos": END_OF_TEXT}

@@ -10,6 +10,7 @@ from torch import nn
 
 from ..checkpoints.checkpoint import Checkpoint
 from ..checkpoints.run import open_run
+from ..console import say
 from ..errors import UserError
 from ..nn import Head
 from ..ops.runtime import Runtime
@@ -31,6 +32,10 @@ class Model:
         self.network, self.tokenizer = checkpoint.network, checkpoint.tokenizer
         self._ready: dict[nn.Module, Any] = {}
         self._lock = threading.Lock()
+        self._noted: set[str] = set()
+
+    def __reduce__(self) -> Any:
+        return type(self), (self.checkpoint, self.runtime, self.name)  # packed weights are made again when needed
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name}>"
@@ -74,11 +79,18 @@ class Model:
                 self._ready[part] = self.runtime.for_inference(part, self._needs_fine_rows(part))
             return self._ready[part]
 
+    def _note(self, topic: str, message: str) -> None:
+        """Says something about a topic once, however many batches meet it."""
+        if topic not in self._noted:
+            self._noted.add(topic)
+            say(message)
+
     def _needs_fine_rows(self, part: nn.Module) -> bool:
         """A head turns small differences between large numbers into its answer."""
         return isinstance(part, Head)
 
     def _unsuitable(self, verb: str, reason: str) -> UnsuitableVerb:
+        verb = verb.removesuffix("_proba")
         remedy = " To predict, finetune it on labelled data first." if verb.startswith("predict") else ""
         return UnsuitableVerb(
             f"`{verb}` does not suit {self.name}: {reason}. Its verbs are {', '.join(self.verbs)}.{remedy}"

@@ -49,6 +49,6 @@ class Passages:
         """(windows, width) → (rows, width): the mean over a row's windows, weighted by their lengths"""
         if len(vectors) == len(self.rows):
             return vectors
-        shares = torch.as_tensor(self.batch.layout.lengths / self.row_lengths[self.rows.owners]).to(vectors)
+        shares = torch.as_tensor(self.batch.layout.lengths / self.row_lengths[self.rows.owners].clip(1)).to(vectors)
         owners = torch.as_tensor(self.rows.owners, device=vectors.device)
         return vectors.new_zeros(len(self.rows), vectors.shape[1]).index_add(0, owners, vectors * shares[:, None])

@@ -25,6 +25,7 @@ from .text import announce
 from .training import Training
 
 DEFAULT_MINUTES, FEWEST_STEPS = 10, 200
+MOST_SCORED = 1_000_000  # bytes of --valid; of a larger file, a random part
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Choices:
     vocab_size: int | None
     base_name: str | None
     nsp: bool
+    lines: str | None
     source: str | None
     target: str | None
     prefix: str | None
@@ -87,6 +89,13 @@ class Pretraining(ABC):
     def complete(self, settings: Settings) -> Settings:
         return settings
 
+    def check_corpus(self) -> None:  # noqa: B027
+        """Says or refuses what tokenising has shown."""
+
+    @property
+    def run_on(self) -> bool | None:
+        return None if self.choices.lines is None else self.choices.lines == "running"
+
     def columns(self, table: Table, like: Documents | None) -> list[str]:
         if not len(table):
             raise UserError(f"{table.name} holds no text. Give a file with a text on each line or row.")
@@ -103,7 +112,8 @@ class Pretraining(ABC):
         self.held_documents: Iterable[Document] = self.survey.held_out
         if training.valid is not None:
             scored = self._survey(training.valid, self.survey.documents)
-            self.held_documents = scored.documents
+            self.held_documents = scored.documents if scored.size <= MOST_SCORED else scored.first(MOST_SCORED)
+            self.survey.excluded = scored.lots
         choices = vars(self.choices).copy()
         request = training.request(data=self.survey.digest + scored.digest, model=choices.pop("base_name"), **choices)
         if saved and training.run.state is None:
@@ -121,6 +131,8 @@ class Pretraining(ABC):
             Corpus(documents, self.tokenizer, self.cut, training.run.folder)
             for documents in (self.survey.training(self.plan["share"]), self.held_documents)
         )
+        training.left_out_as_seen(self.survey.passed_over, len(self.corpus))
+        self.check_corpus()
         if not len(self.corpus):
             raise UserError(
                 f"{training.table.name} holds nothing that the model can read. Check the file and its columns."

@@ -8,11 +8,10 @@ import torch
 from torch import Tensor
 
 from ..console import progress, say
-from ..data.columns import text_columns
+from ..data.columns import text_or_pair_columns
 from ..data.packing import fill
 from ..data.reading import read
 from ..data.table import ReadOptions, Table, listed
-from ..errors import UserError
 from ..nn import pool
 from .model import Model
 from .passages import Passages, Row
@@ -52,21 +51,21 @@ class TextModel(Model):
             vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
         return vectors
 
-    def columns(self, table: Table, text: Columns = None, ignore: Sequence[str] = ()) -> list[str]:
+    def columns(
+        self, table: Table, text: Columns = None, ignore: Sequence[str] = (), label: str | None = None
+    ) -> list[str]:
         """The table's one column of text, or two for pairs."""
         trained_on = self.checkpoint.settings.text_columns
         if not text and len(trained_on) == len(table.columns) == 2 and table.columns[0] == "column1":
             return table.columns
-        columns = text_columns(table, text, ignore=ignore, prefer=trained_on)
-        if len(columns) > 2:
-            raise UserError(f"--text names {len(columns)} columns. Give one, or two for pairs.")
-        return columns
+        return text_or_pair_columns(table, text, ignore, trained_on, label)
 
     def _rows(self, data: Any, text: Columns, reading: dict[str, Any]) -> list[tuple[str, ...]]:
-        table = read(data, ReadOptions(**reading))
+        ignore = reading.pop("ignore", ())
+        table = read(data, ReadOptions.of(reading))
         if not len(table):
             return []
-        columns = self.columns(table, text)
+        columns = self.columns(table, text, ignore)
         announce(table, text=columns)
         return [row for rows in table.strings(columns) for row in rows]
 
@@ -81,6 +80,7 @@ class TextModel(Model):
 
     def pooled(self, passages: Passages) -> np.ndarray:
         """(rows, width)"""
+        self._note_unknown(passages.batch.ids)
         body, lengths = self._prepared(self.network.body), passages.batch.layout.lengths
         order = np.argsort(-lengths, kind="stable")  # long ones first, so that the cores finish together
         order = order[: np.count_nonzero(lengths)]
@@ -94,6 +94,12 @@ class TextModel(Model):
         for windows, result in zip(batches, self.runtime.map(run, batches), strict=True):
             vectors[windows] = result.numpy()
         return passages.join(torch.from_numpy(vectors)).numpy()
+
+    def _note_unknown(self, ids: np.ndarray) -> None:
+        if len(ids) >= 20 and (share := np.count_nonzero(ids == self.tokenizer.unknown_id) / len(ids)) > 0.1:
+            self._note(
+                "unknown", f"{share:.0%} of the subwords are unknown to {self.name}. Does it know this language?"
+            )
 
     def _head(self, name: str, vectors: Any) -> Tensor:
         """(rows, width) → that head's logits, on the CPU"""

@@ -7,12 +7,15 @@ from typing import Any
 
 from ..checkpoints.checkpoint import Checkpoint
 from ..checkpoints.run import Run
-from ..data.table import Table
+from ..console import say
+from ..data.table import Table, counted
+from ..errors import UserError
 from ..ops.runtime import Runtime
 from ..training.budget import Budget
-from ..training.loop import History, Job, Loop
+from ..training.loop import History, Job, Loop, State
 
 CPU_TOKENS, GPU_TOKENS = 4096, 65_536  # the most in one pass; a larger step adds up several
+FEW_STEPS = 20
 
 
 @dataclass
@@ -32,26 +35,46 @@ class Training:
 
     def request(self, **settings: Any) -> dict[str, Any]:
         """Everything that decides the result. A run to be resumed must have been asked the same."""
-        request = {**settings, **self.budget.limits, "seed": self.seed, "precision": self.runtime.precision}
+        request = {**self.budget.limits, "seed": self.seed, "precision": self.runtime.precision, **settings}
         self.run.check_unchanged(request)
         return request
 
     def fit(self, checkpoint: Checkpoint, job: Job) -> History:
         """Trains for the budget in the record's plan, saving as it goes."""
-        budget = Budget(**checkpoint.record["plan"]["budget"], started=self.budget.started)
-        checkpoint.record |= {"selftaught": version("selftaught"), "data": self.table.describe(), "finished": False}
-        checkpoint.record["machine"] = (
-            f"{self.runtime.device}, {self.runtime.threads} threads, {self.runtime.product('training')}"
-        )
+        budget, record = Budget(**checkpoint.record["plan"]["budget"], started=self.budget.started), checkpoint.record
+        earlier = record.get("machine")
+        if earlier not in (None, self._stamp(record, finished=False)["machine"]):
+            say(f"The run began on {earlier} and goes on with {record['machine']}, so rounding will differ")
 
-        def save(state: tuple[dict[str, Any], dict[str, Any]]) -> None:
-            checkpoint.record["history"] = state[1]
+        def save(state: State) -> None:
+            record["history"] = state[1]
             self.run.save(checkpoint, state)
 
         history = Loop(job, budget, self.runtime, save, self.run.state).run()
-        checkpoint.record |= {"history": asdict(history), "epochs": history.steps / job.steps_per_epoch}
+        record |= {"history": asdict(history), "epochs": history.steps / job.steps_per_epoch}
+        if budget.minutes and history.steps < FEW_STEPS:
+            say(f"Preparation left time for only {counted(history.steps, 'step')}. Give more --minutes.")
+        if history.kept_step == 0:
+            say("Training did not help on the held-out data, so the weights are kept as they were before it")
+        elif history.kept_step not in (None, history.steps):
+            say(f"Kept the weights of step {history.kept_step:,} of {history.steps:,}, the best on the held-out data")
         return history
 
     def finish(self, checkpoint: Checkpoint, scores: dict[str, Any] | None) -> None:
-        checkpoint.record |= {"held_out": scores, "finished": True}
+        self._stamp(checkpoint.record, finished=True)["held_out"] = scores
         self.run.finish(checkpoint)
+
+    def left_out_as_seen(self, count: int, remaining: int) -> None:
+        """Training texts that the validation file also holds would flatter the score."""
+        if count and not remaining:
+            raise UserError(f"--valid holds the same texts as {self.table.name}. Leave it out, and some are held out.")
+        if count:
+            say(f"  left out of training: {counted(count, 'text')} that --valid also holds")
+
+    def _stamp(self, record: dict[str, Any], finished: bool) -> dict[str, Any]:
+        machine = (
+            f"{self.runtime.device}, {counted(self.runtime.threads, 'thread')}, {self.runtime.product('training')}"
+        )
+        record |= {"selftaught": version("selftaught"), "data": self.table.describe(), "machine": machine}
+        record["finished"] = finished
+        return record

@@ -11,8 +11,8 @@ from ..console import progress
 from ..data.documents import has_hangul, sentences
 from ..data.packing import cut, fill
 from ..data.pairs import Pairs
-from ..data.reading import read
-from ..data.table import ReadOptions, Table
+from ..data.reading import as_paths, read
+from ..data.table import ReadOptions
 from ..data.tokenizer import Ids
 from ..decoding.beam import beam_search
 from ..errors import UserError
@@ -49,18 +49,20 @@ class Translator(Writer):
         beam: int = 4,
         prefix: str | None = None,
         max_tokens: int | None = None,
-        source: Columns = None,
+        source: str | None = None,
+        text: Columns = None,
         **reading: Any,
     ) -> list[str]:
         """One translation for each row. A paragraph is translated a sentence at a time, and joined again.
 
         `prefix` is T5's task, such as "translate English to German: ". `max_tokens` is for each sentence.
+        `source` and `text` both name the column to translate.
         """
         check_search(beam, max_tokens)
-        rows = self._rows(data, source, reading)
+        rows = self._rows(data, source or text, reading)
         if rows and len(rows[0]) > 1:
             raise UserError("A translator reads one column. Name it with --source.")
-        return self._translate([text for (text,) in rows], beam, prefix, max_tokens)
+        return self._translate([row[0] for row in rows], beam, prefix, max_tokens)
 
     def evaluate(
         self,
@@ -77,7 +79,7 @@ class Translator(Writer):
         check_search(beam, None)
         settings = self.checkpoint.settings
         trained_on = [*settings.text_columns, *filter(None, [settings.label_column])]
-        pairs = Pairs(read(data, ReadOptions(**reading)), source, target, ignore, trained_on)
+        pairs = Pairs(read(as_paths(data), ReadOptions.of(reading)), source, target, ignore, trained_on)
         announce(pairs.table, **pairs.roles())
         if next(iter(pairs), None) is None:
             raise UserError(f"{pairs.table.name} has no row with both a source and a target.")
@@ -86,12 +88,6 @@ class Translator(Writer):
     def score(self, pairs: Iterable[list[str]], beam: int = 4, prefix: str | None = None) -> dict[str, Any]:
         sources, references = zip(*pairs, strict=True)
         return translation_scores(self._translate(sources, beam, prefix, None), references)
-
-    def columns(self, table: Table, text: Columns = None, ignore: Sequence[str] = ()) -> list[str]:
-        try:
-            return super().columns(table, text, ignore)
-        except UserError as error:
-            raise UserError(str(error).replace("--text", "--source")) from None
 
     def _needs_fine_rows(self, part: Any) -> bool:
         return False  # its head is much of the work, and BLEU does not suffer
@@ -112,6 +108,8 @@ class Translator(Writer):
         if own := _PREFIX.match(text):
             prefix, text = own[0], text[own.end() :]
         (lead,) = tokenizer.encode([(settings.prefix if prefix is None else prefix).strip()])
+        if not lead and not settings.text_columns and self.network.body.config.relative_buckets:
+            self._note("prefix", "A T5 must be told its task: add --prefix 'translate English to German: ' or the like")
         room = settings.window // 2 - len(lead)  # a translation may be longer than its source
         if room < 1:
             raise UserError(f"--prefix is too long for the model's window of {settings.window} tokens.")
@@ -127,6 +125,7 @@ class Translator(Writer):
 
         def run(rows: np.ndarray) -> list[Ids]:
             batch = Batch.of([sources[row] for row in rows])
+            self._note_unknown(batch.ids)
             limits = np.minimum(
                 3 * lengths[rows] + 20 if max_tokens is None else np.full(len(rows), max_tokens), settings.window
             )

@@ -17,6 +17,7 @@ from ..data.packing import Order, fill
 from ..data.pairs import Pairs
 from ..data.table import Table, counted
 from ..data.tokenizer import TRANSLATOR_TOKENS, Ids, Tokenizer
+from ..errors import UserError
 from ..nn import Batch, HeadConfig, Network, Transformer, TransformerConfig
 from ..training.loop import Job, Phase
 from .pretraining import Pretraining
@@ -81,6 +82,13 @@ class TranslatorTraining(Pretraining):
         self.too_long += len(pairs) - len(kept)
         return kept
 
+    def check_corpus(self) -> None:
+        if self.too_long:
+            left_out = f"{counted(self.too_long, 'pair')} longer than {self.settings.window} tokens"
+            if not len(self.corpus):
+                raise UserError(f"{self.training.table.name} has only {left_out}. Split them into sentences.")
+            say(f"  left out {left_out}")
+
     @torch.no_grad()
     def new_network(self, config: TransformerConfig) -> Network:
         if self.fast:  # the more often it sees each pair, the more it must be kept from learning them by heart
@@ -120,8 +128,6 @@ class TranslatorTraining(Pretraining):
 
     def job(self, checkpoint: Checkpoint) -> Job:
         training, corpus, network = self.training, self.corpus, checkpoint.network
-        if self.too_long:
-            say(f"  left out {counted(self.too_long, 'pair')} longer than {self.settings.window} tokens")
         tuned, pairs = training.runtime.for_training(network.requires_grad_()), len(corpus) // 2
         order = Order(pairs, max(round(self.plan["step_tokens"] * pairs / len(corpus.tokens)), 1), training.seed)
         # Only the target language's words compete for a place on the shortlist.

@@ -23,6 +23,7 @@ class Budget:
         for name, value in given.items():
             if not 0 < value < math.inf:
                 raise UserError(f"--{name} must be more than 0, not {value}.")
+            object.__setattr__(self, name, math.ceil(value) if name == "steps" else float(value))  # not NumPy's
 
     @property
     def limits(self) -> dict[str, float | None]:

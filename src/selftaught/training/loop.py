@@ -138,7 +138,7 @@ class Loop:
             loss, count = self.gradients(phase, batches)
             norm = phase.optimiser.gradient_norm()
             if not math.isfinite(loss + norm):
-                self._retry()
+                self._retry(last=history.steps + 1 == self.total_steps and job.validate is None)
                 break
             if phase is job.phases[0]:
                 # These weights have just given a finite loss, so what is saved here is known to be good.
@@ -178,11 +178,12 @@ class Loop:
         elif history.steps > self.first_step + 1:  # the first may have compiled kernels, and would skip the warm-up
             history.done += (1 - history.done) * spent / left
 
-    def _retry(self) -> None:
+    def _retry(self, last: bool) -> None:
+        """After a `last` step, nothing would show whether the weights are sound."""
         self.history.retries += 1
-        if self.history.retries > MOST_RETRIES:
+        if self.history.retries > MOST_RETRIES or last:
             raise UserError(
-                f"The loss was not a number {self.history.retries} times, so training stopped. "
+                f"The loss was not a number in {self.history.retries} of the steps, so training stopped. "
                 "The last good checkpoint is kept. Try --precision fp32, or another --seed."
             )
         say(f"The loss was not a number at step {self.history.steps:,}. Skipped it and halved the learning rate.")
