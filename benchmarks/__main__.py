@@ -3,7 +3,7 @@ import importlib.metadata
 from pathlib import Path
 
 from . import embedding, finetuning, from_scratch, generation, gpu, pretraining
-from .harness import THREADS
+from .harness import THREADS, once, warm_up
 
 ROWS = [
     *(embedding.embed, embedding.embed_bert, embedding.embed_long, embedding.embed_single, embedding.similarity),
@@ -27,5 +27,6 @@ if __name__ == "__main__":
         parser.error(f"unknown rows: {', '.join(unknown)}")
     versions = {one.name.replace("_", "-"): one.version for one in importlib.metadata.distributions()}
     print(f"{THREADS} cores;", ", ".join(f"{name} {versions[name]}" for name in PACKAGES if name in versions))
+    once(warm_up, "")
     for name in arguments.rows or rows:
         rows[name](arguments.data, arguments.rounds)

@@ -63,6 +63,16 @@ class Process:
         self.process.join()
 
 
+def warm_up():
+    """Compiles the kernels for training. That happens once on a machine, so it is no part of a timed run."""
+    import selftaught
+
+    rows = [{"a": f"one {number}", "b": f"two {number}"} for number in range(50)]
+    for kind, options in [("bert", {"text": "a"}), ("gpt", {"text": "a"}), ("translator", {})]:
+        selftaught.train(kind, rows, epochs=8, device="cpu", **options)
+    return str
+
+
 def once(make, *arguments):
     """→ (seconds, output, peak megabytes) of one call in a new process"""
     process = Process(make)

@@ -150,6 +150,7 @@ def _training(
     from .ops.runtime import Runtime
 
     runtime, seed = Runtime(device, precision, threads), int(seed)
+    runtime.fit_to(budget.minutes)
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()) if out is None else out)
         run = stack.enter_context(open_run(folder, overwrite, resume))

@@ -26,6 +26,8 @@ from .word_vectors import word_vectors
 
 WINDOW, LONGEST_ADAPTED = 128, 256
 HALVING = 0.9  # the share of passages that the fast recipe cuts in two and matches
+FEWEST_MATCHED = 32  # passages a step; with fewer to choose from, matching is noise that slows the masked words
+GAIN = 1.0
 
 
 class BertTraining(Pretraining):
@@ -97,15 +99,19 @@ class BertTraining(Pretraining):
     def _with_new_head(self, network: Network) -> Network:
         head = network.heads["words"]
         head.output.bias.data[: self.tokenizer.size] = torch.from_numpy(self.corpus.log_frequencies())
+        # A head that starts as the identity would answer [MASK] with [MASK], and a shortlist would seldom correct it.
+        head.output.bias.data[self.tokenizer.special_ids] = -50
         torch.nn.init.eye_(head.dense.weight)
+        head.norm.weight.data *= GAIN
         return network
 
     def job(self, checkpoint: Checkpoint) -> Job:
         training, corpus, held_out, network = self.training, self.corpus, self.held_out, checkpoint.network
         tuned, sampler = training.runtime.for_training(network.requires_grad_()), self.sampler(corpus.log_frequencies())
-        masker = Masker(checkpoint, corpus, self.recipe.scored, HALVING * self.fast, sampler)
-        length = len(corpus.tokens) / len(corpus) * (1 + masker.paired * corpus.continued.mean()) + 2
+        length = len(corpus.tokens) / len(corpus) * (1 + self.choices.nsp * corpus.continued.mean()) + 2
         order = Order(len(corpus), max(round(self.plan["step_tokens"] / length), 1), training.seed)
+        halving = HALVING if self.fast and order.per_step >= FEWEST_MATCHED else 0
+        masker = Masker(checkpoint, corpus, self.recipe.scored, halving, sampler)
         # Checks along the way see only a part of the held-out text, to cost a few percent at most.
         checked = Masker(checkpoint, held_out, PAPER_RATE).batches(
             range(min(len(held_out), int(8000 / length))), 2048, [0]

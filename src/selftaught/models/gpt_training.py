@@ -31,7 +31,7 @@ class GptTraining(Pretraining):
     kind = "gpt"
     largest_vocabulary = 8192
     recipes: ClassVar = {
-        "fast": Recipe(6e-3, 1024, epochs=6, muon_rate=0.02),
+        "fast": Recipe(6e-3, 1024, epochs=6, muon_rate=0.02, overhead=1.25),
         "paper": Recipe(1e-3, 2048, epochs=10, decay=0.1),
         "adapt": Recipe(3e-4, 2048, epochs=2, shortlisted=False),
     }

@@ -22,6 +22,7 @@ class Recipe:
     muon_rate: float | None = None  # for the blocks' matrices, in place of AdamW
     decay: float = 0.01
     shortlisted: bool = True
+    overhead: float = 1.0  # measured: Muon, dropout and cross-attention, for planning
 
     def optimiser(self, network: Network) -> Optimiser:
         rate = self.rate * min(256 / network.body.config.width, 1.5)
@@ -34,7 +35,7 @@ class Recipe:
 
     def flops_per_token(self, config: TransformerConfig) -> float:
         words = min(config.vocab_size, 2 * DRAWN) if self.shortlisted else config.vocab_size
-        return 3 * reading_flops(config) + 6 * self.scored * words * (config.width + 25)
+        return self.overhead * (3 * reading_flops(config) + 6 * self.scored * words * (config.width + 25))
 
 
 def heads_for(width: int) -> int:

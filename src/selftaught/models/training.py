@@ -51,6 +51,7 @@ class Training:
             self.run.save(checkpoint, state)
 
         history = Loop(job, budget, self.runtime, save, self.run.state).run()
+        self.runtime.note_trained()
         record |= {"history": asdict(history), "epochs": history.steps / job.steps_per_epoch}
         if budget.minutes and history.steps < FEW_STEPS:
             say(f"Preparation left time for only {counted(history.steps, 'step')}. Give more --minutes.")

@@ -36,9 +36,9 @@ class TranslatorTraining(Pretraining):
 
     kind = "translator"
     largest_vocabulary = 8192
-    tokens_per_weight = 8
+    tokens_per_weight = 7
     recipes: ClassVar = {
-        "fast": Recipe(3e-3, 3072, epochs=30, scored=0.5, muon_rate=0.015, decay=0.03),
+        "fast": Recipe(3e-3, 3072, epochs=30, scored=0.5, muon_rate=0.015, decay=0.05, overhead=1.55),
         "paper": Recipe(1e-3, 4096, epochs=40, scored=0.5, decay=0),
         "adapt": Recipe(6e-4, 1024, epochs=2, scored=0.5, shortlisted=False),
     }

@@ -1,15 +1,19 @@
 """The loss over a vocabulary."""
 
+from contextvars import ContextVar
+
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+USES_KERNELS = ContextVar("uses_kernels", default=True)  # a loss is in no network, so the active runtime tells it
+
 
 def cross_entropy(logits: Tensor, targets: np.ndarray, smoothing: float = 0.0) -> Tensor:
     """(rows, classes) and (rows,) → each row's loss in nats"""
     wanted = torch.as_tensor(targets, dtype=torch.int64, device=logits.device)
-    if logits.is_cpu and logits.requires_grad and logits.dtype == torch.float32:
+    if logits.is_cpu and logits.requires_grad and logits.dtype == torch.float32 and USES_KERNELS.get():
         from .kernels.loss import CrossEntropy
 
         return CrossEntropy.apply(logits, wanted, smoothing)

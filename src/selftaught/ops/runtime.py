@@ -10,11 +10,14 @@ import joblib
 import torch
 from torch import nn
 
+from ..console import say
 from ..errors import UserError
+from .loss import USES_KERNELS
 
 Network = TypeVar("Network", bound=nn.Module)
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+SHORT_MINUTES = 1.5
 PRECISIONS = ("auto", "fp32", "bf16", "int8")
 
 
@@ -66,13 +69,28 @@ class Runtime:
 
         return choose(purpose, self.precision, fine_rows)
 
+    def fit_to(self, minutes: float | None) -> None:
+        """Keeps a short run to plain ops if it would spend much of its time compiling."""
+        if self.kernels and minutes and minutes < SHORT_MINUTES:
+            from .kernels.probe import has_trained
+
+            if not has_trained():
+                self.kernels = False
+                say("Using plain PyTorch: the faster kernels are compiled by the first run that has time for it")
+
+    def note_trained(self) -> None:
+        if self.kernels:
+            from .kernels.probe import note_trained
+
+            note_trained()
+
     def flops(self) -> float:
         """Roughly how many operations a second training will sustain, for planning."""
         if not self.kernels:
-            return 2e13 if self.device.type == "cuda" else 5e10 * self.threads
+            return 2e13 if self.device.type == "cuda" else 3.5e10 * self.threads
         from .kernels.probe import speed
 
-        return 0.8e9 * speed(self.product("training"), "training") * self.threads**0.85
+        return 0.7e9 * speed(self.product("training"), "training") * self.threads**0.85
 
     def describe(self) -> dict[str, Any]:
         facts: dict[str, Any] = {"torch": str(torch.__version__), "device": str(self.device), "threads": self.threads}
@@ -106,12 +124,13 @@ class Runtime:
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
         """Applies the thread count, and gives the caller's back afterwards."""
-        before = torch.get_num_threads()
+        before, token = torch.get_num_threads(), USES_KERNELS.set(self.kernels)
         if before != self.threads:
             torch.set_num_threads(self.threads)
         try:
             yield
         finally:
+            USES_KERNELS.reset(token)
             if before != self.threads:
                 torch.set_num_threads(before)
 

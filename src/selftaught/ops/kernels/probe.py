@@ -89,19 +89,34 @@ def _known() -> dict[str, float]:
         return {}
 
 
+def _remember(key: str, value: float) -> None:
+    _known()[key] = value
+    with contextlib.suppress(OSError):
+        _cache_file().parent.mkdir(parents=True, exist_ok=True)
+        _cache_file().write_text(json.dumps(_known()))
+
+
 def speed(name: str, purpose: str) -> float:
     known, key = _known(), f"{purpose}: {name}"
     if key not in known:
         threads = torch.get_num_threads()
         torch.set_num_threads(1)  # a busy neighbour slows a pool of threads far more than it slows one
         try:
-            known[key] = _measure(name, purpose)
+            measured = _measure(name, purpose)
         finally:
             torch.set_num_threads(threads)
-        with contextlib.suppress(OSError):
-            _cache_file().parent.mkdir(parents=True, exist_ok=True)
-            _cache_file().write_text(json.dumps(known))
+        _remember(key, measured)
     return known[key]
+
+
+def has_trained() -> bool:
+    """Whether the kernels for training have been compiled on this machine."""
+    return "trained" in _known()
+
+
+def note_trained() -> None:
+    if not has_trained():
+        _remember("trained", 1)
 
 
 def choose(purpose: str, precision: str, fine_rows: bool = False) -> str:
