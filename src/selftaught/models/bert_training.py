@@ -27,13 +27,12 @@ from .word_vectors import word_vectors
 WINDOW, LONGEST_ADAPTED = 128, 256
 HALVING = 0.9  # the share of passages that the fast recipe cuts in two and matches
 FEWEST_MATCHED = 32  # passages a step; with fewer to choose from, matching is noise that slows the masked words
-GAIN = 1.0
 
 
 class BertTraining(Pretraining):
     kind = "bert"
     recipes: ClassVar = {
-        "fast": Recipe(1.5e-3, 1536, epochs=12, scored=0.4),
+        "fast": Recipe(2e-3, 1536, epochs=12, scored=0.4),
         "paper": Recipe(7e-4, 2048, epochs=12, scored=PAPER_RATE),
         # A published model knows words that this corpus lacks; a shortlist by frequency would let them drift.
         "adapt": Recipe(2e-4, 2048, epochs=3, scored=PAPER_RATE, shortlisted=False),
@@ -102,7 +101,7 @@ class BertTraining(Pretraining):
         # A head that starts as the identity would answer [MASK] with [MASK], and a shortlist would seldom correct it.
         head.output.bias.data[self.tokenizer.special_ids] = -50
         torch.nn.init.eye_(head.dense.weight)
-        head.norm.weight.data *= GAIN
+        head.norm.weight.data *= 0.5 if self.fast else 1
         return network
 
     def job(self, checkpoint: Checkpoint) -> Job:
