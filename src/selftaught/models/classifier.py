@@ -5,40 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from ..console import say
-from ..data.columns import label_column, label_key, merge_labels
+from ..data.columns import label_column
 from ..data.reading import read
-from ..data.table import ReadOptions, Table, counted, listed
+from ..data.table import ReadOptions, Table, listed
 from ..errors import UserError
+from .labelled import class_numbers, labelled_rows
 from .metrics import classification_scores
 from .passages import Row
-from .text import Columns, TextModel, announce
-
-
-def labelled_rows(table: Table, columns: Sequence[str], label: str) -> tuple[list[Row], list[str]]:
-    """The rows that have both a text and a label."""
-    announce(table, text=columns, label=[label])
-    rows = [row for batch in table.strings([*columns, label]) for row in batch]
-    kept = [row for row in rows if row[-1].strip() and any(map(str.strip, row[:-1]))]
-    if not kept:
-        raise UserError(f"{table.name} has no row with both a text and a label in {label!r}.")
-    if len(kept) < len(rows):
-        say(f"  left out {counted(len(rows) - len(kept), 'row')} with no label or no text")
-    return [row[:-1] for row in kept], merge_labels([row[-1] for row in kept])
-
-
-def class_numbers(labels: Sequence[str], classes: Sequence[str], source: str, strict: bool = False) -> np.ndarray:
-    """Each label's place among the classes. Labels that are none of them are numbered past the end."""
-    places = {label_key(name): place for place, name in enumerate(classes)}
-    unknown = sorted({label for label in labels if label_key(label) not in places})
-    if len(unknown) == len(set(labels)):
-        raise UserError(f"{source} has the labels {listed(unknown, 5)}, but the model's are {listed(classes, 5)}.")
-    if unknown and strict:
-        raise UserError(f"{source} has labels that the training data lacks: {listed(unknown, 5)}. Add or remove them.")
-    if unknown:
-        say(f"  the model does not know {listed(unknown, 5)}; those rows count as mistakes")
-    places |= {label_key(name): len(classes) + place for place, name in enumerate(unknown)}
-    return np.array([places[label_key(label)] for label in labels])
+from .text import Columns, TextModel
 
 
 class Classifier(TextModel):

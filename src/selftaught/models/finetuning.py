@@ -5,10 +5,8 @@ only if held-out rows favour it. Where labels are few, the head is finally fitte
 """
 
 import copy
-import hashlib
 import math
-import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -19,20 +17,19 @@ from torch import Tensor
 
 from ..checkpoints.checkpoint import Checkpoint
 from ..console import duration, progress, say
-from ..data.columns import find_column, label_column, text_or_pair_columns
 from ..data.packing import Order, fill
-from ..data.splitting import hold_out, lot
-from ..data.table import counted, listed
-from ..errors import UserError
+from ..data.splitting import hold_out
+from ..data.table import counted
 from ..nn import HeadConfig, Network, pool
 from ..ops import cross_entropy
 from ..training.budget import Budget
 from ..training.loop import Job, Phase
 from ..training.optimiser import Group, Optimiser
-from .classifier import Classifier, class_numbers, labelled_rows
+from .classifier import Classifier
+from .labelled import Labelled, read_labelled
 from .linear import BASELINE, Probe, baseline_accuracy, best_strength, calibrate, calibrated_error
 from .metrics import classification_scores
-from .passages import Passages, Row
+from .passages import Passages
 from .recipes import reading_flops
 from .training import Training
 
@@ -43,63 +40,6 @@ DEFAULT_MINUTES = 20  # at most
 MOST_FOR_LINEAR = 20_000  # rows for a probe that will be tuned, and for the baseline
 SMOOTHING = 0.1
 BODY_RATE, HEAD_RATE = 3e-4, 1e-3  # the body's at a width of 384 and six layers
-
-
-@dataclass
-class Labelled:
-    columns: list[str]
-    label: str
-    rows: list[Row]
-    classes: list[Any]
-    truth: np.ndarray
-    trained: np.ndarray  # row numbers
-    held: np.ndarray
-
-    def digest(self) -> str:
-        return hashlib.sha256(
-            repr((self.rows, self.classes, self.truth.tolist(), self.held.tolist())).encode()
-        ).hexdigest()
-
-
-def _natural(label: str) -> tuple[float, str]:
-    return (int(label), "") if re.fullmatch(r"-?\d{1,18}", label) else (math.inf, label)
-
-
-def _read(training: Training, label: str | None, task: str | None) -> Labelled:
-    table, ignore = training.table, list(training.ignore)
-    if not len(table):
-        raise UserError(f"{table.name} has no rows. Give a table with a text and a label in each row.")
-    columns = text_or_pair_columns(table, training.text, ignore, label=label)
-    column = label_column(table, label, text=columns, ignore=ignore)
-    rows, labels = labelled_rows(table, columns, column)
-    classes = sorted(set(labels), key=_natural)
-    if len(classes) < 2:
-        raise UserError(
-            f"{table.name}: every label in {column!r} is {classes[0]!r}. A classifier needs two classes or more."
-        )
-    measured = len(classes) > 20 and any(re.fullmatch(r"-?\d*[.,]\d+", name) for name in classes)
-    if task is None and (measured or len(classes) > max(0.8 * len(rows), 20)):
-        raise UserError(
-            f"{table.name}: {column!r} has {len(classes):,} values in {len(rows):,} rows ({listed(classes, 3)}), "
-            "which do not look like classes. Name another column with --label, or insist with --task classify."
-        )
-    truth = class_numbers(labels, classes, table.name)
-    if training.valid is None:
-        held = hold_out(
-            rows, truth.tolist(), min(max(min(0.15, 250 / len(rows)), 0.05), 2000 / len(rows)), training.seed
-        )
-        trained = ~held
-    else:
-        valid = training.valid
-        more, labels = labelled_rows(valid, [find_column(valid, name) for name in columns], find_column(valid, column))
-        lots, held = {lot(row, 0) for row in more}, np.arange(len(rows) + len(more)) >= len(rows)
-        rows, truth = rows + more, np.concatenate([truth, class_numbers(labels, classes, valid.name, strict=True)])
-        trained = np.array([lot(row, 0) not in lots for row in rows])
-        training.left_out_as_seen(int((~held & ~trained).sum()), len(set(truth[trained])) > 1)
-    cells = [cell for batch in table.batches() for cell in batch[column] if cell is not None]
-    typed = not any(isinstance(cell, str) for cell in cells) and all(re.fullmatch(r"-?\d+", name) for name in classes)
-    names: list[Any] = list(map(int, classes)) if typed else classes
-    return Labelled(columns, column, rows, names, truth, np.flatnonzero(trained), np.flatnonzero(held))
 
 
 def logits_of(network: Network, pooling: str, passages: Passages) -> Tensor:
@@ -237,7 +177,7 @@ def finetune(
     freeze: bool,
     truncate: bool,
 ) -> Checkpoint:
-    data, saved = _read(training, label, task), training.run.saved
+    data, saved = read_labelled(training, label, task), training.run.saved
     request = training.request(data=data.digest(), model=base_name, freeze=freeze, truncate=truncate)
     if saved and training.run.state is None:
         return saved

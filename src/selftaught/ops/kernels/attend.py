@@ -16,7 +16,8 @@ from ..attend import Attend, Scope, by_distance, room_for, rotary_table
 from .launch import NOTHING, array, helper, kernel, parts_for, routine
 from .panels import ROWS
 from .recall import recall, remember
-from .simd import exp, filled, load, maximum, never_inline, pointer, store, tile
+from .simd import exp, filled, load, maximum, never_inline, pointer, store
+from .tile import tile
 
 F32 = np.float32
 LANES = 16

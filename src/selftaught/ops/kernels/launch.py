@@ -20,6 +20,7 @@ from ...console import say
 OPTIONS: dict[str, Any] = {"fastmath": {"reassoc", "contract", "nsz", "arcp"}, "error_model": "numpy"}
 WORTH_SHARING = 20_000  # elements; below this, waking another thread costs more than it saves
 NOTHING = np.zeros((0, 0), dtype=np.float32)  # an absent argument, without compiling another variant
+SHARED_SOURCES = [Path(__file__).with_name(name) for name in ("simd.py", "tile.py", "panels.py")]
 
 njit: Any = numba.njit
 helper = njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True, **OPTIONS)
@@ -84,8 +85,7 @@ def kernel(function: Any) -> Callable[..., None]:
     constants = [str(cell.cell_contents) for cell in function.__closure__ or ()]
     loop = FunctionType(_run_parts.__code__, {**globals(), "body": routine(function)})
     # It watches only this file for changes, so the name also tells the version of the kernel's own source.
-    files = [function.__code__.co_filename, *(Path(__file__).with_name(name) for name in ("simd.py", "panels.py"))]
-    sources = b"".join(Path(file).read_bytes() for file in files)
+    sources = b"".join(file.read_bytes() for file in (Path(function.__code__.co_filename), *SHARED_SOURCES))
     loop.__qualname__ = "_".join([function.__name__, *constants, f"{zlib.crc32(sources):x}"])
     compiled = njit(parallel=True, nogil=True, no_cfunc_wrapper=True)(loop)
     with contextlib.suppress(RuntimeError):  # no writable cache folder: compile in every process

@@ -12,7 +12,8 @@ from llvmlite import binding
 from numba import config
 
 from .launch import helper, parts_for, share
-from .simd import as_float, filled, lane, load, pointer, store, tile
+from .simd import as_float, filled, lane, load, pointer, store
+from .tile import tile
 
 F32 = np.float32
 # A tile's sums fill depth of the vector registers.

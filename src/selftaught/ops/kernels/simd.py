@@ -1,7 +1,7 @@
 """Vectors and pointers for Numba, as portable LLVM operations.
 
-Numba vectorises simple loops by itself, but it will not keep a block of sums in registers, and its `exp`
-is a library call. Nothing here names an instruction set: LLVM picks the instructions for the host.
+Numba vectorises simple loops by itself, but it has no type for a vector, and its `exp` is a library call.
+Nothing here names an instruction set: LLVM picks the instructions for the host.
 """
 
 import math
@@ -11,7 +11,6 @@ from typing import Any
 
 from llvmlite import ir
 from numba import extending, types
-from numba.core import cgutils
 from numba.extending import models, overload, register_model
 
 intrinsic: Callable[..., Any] = extending.intrinsic  # callers do not pass an intrinsic's first argument
@@ -33,21 +32,21 @@ class VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
 
 
-def _like(value: Any, element: Any) -> Any:
+def shaped_like(value: Any, element: Any) -> Any:
     return ir.VectorType(element, value.type.count) if isinstance(value.type, ir.VectorType) else element
 
 
-def _pick(builder: Any, vector: Any, lanes: Any) -> Any:
+def emit_pick(builder: Any, vector: Any, lanes: Any) -> Any:
     lanes = list(lanes)
     return builder.shuffle_vector(vector, vector, ir.Constant(ir.VectorType(INT32, len(lanes)), lanes))
 
 
-def _spread(builder: Any, scalar: Any, lanes: int) -> Any:
+def emit_spread(builder: Any, scalar: Any, lanes: int) -> Any:
     single = builder.insert_element(ir.VectorType(scalar.type, 1)(None), scalar, INT32(0))
-    return _pick(builder, single, [0] * lanes)
+    return emit_pick(builder, single, [0] * lanes)
 
 
-def _multiply_add(builder: Any, left: Any, right: Any, addend: Any) -> Any:
+def emit_multiply_add(builder: Any, left: Any, right: Any, addend: Any) -> Any:
     return builder.fadd(builder.fmul(left, right, flags=["contract"]), addend, flags=["contract"])
 
 
@@ -115,13 +114,13 @@ def store(_: Any, target: Any, vector: Any) -> Any:
 def filled(_: Any, value: Any, lanes: Any) -> Any:
     count = lanes.literal_value
     signature = Vector(types.float32, count)(types.float32, lanes)
-    return signature, lambda _, builder, __, values: _spread(builder, values[0], count)
+    return signature, lambda _, builder, __, values: emit_spread(builder, values[0], count)
 
 
 @intrinsic
 def as_float(_: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        return builder.sitofp(arguments[0], _like(arguments[0], FLOAT))
+        return builder.sitofp(arguments[0], shaped_like(arguments[0], FLOAT))
 
     return Vector(types.float32, vector.lanes)(vector), generate
 
@@ -156,15 +155,15 @@ def exp(_: Any, power: Any) -> Any:
 
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
         (value,) = arguments
-        real, whole = value.type, _like(value, INT32)
+        real, whole = value.type, shaped_like(value, INT32)
         # Adding 1.5 · 2^23 rounds to a whole number n and leaves n + 127 in the low bits.
         shift = real(1.5 * 2**23 + 127)
-        shifted = _multiply_add(builder, value, real(math.log2(math.e)), shift)
+        shifted = emit_multiply_add(builder, value, real(math.log2(math.e)), shift)
         n = builder.fsub(shifted, shift, flags=["contract"])  # a flag of its own, or fast-math cancels it
-        rest = _multiply_add(builder, n, real(-math.log(2)), value)
+        rest = emit_multiply_add(builder, n, real(-math.log(2)), value)
         series = real(1 / math.factorial(6))
         for order in range(5, -1, -1):
-            series = _multiply_add(builder, series, rest, real(1 / math.factorial(order)))
+            series = emit_multiply_add(builder, series, rest, real(1 / math.factorial(order)))
         two_to_n = builder.bitcast(builder.shl(builder.bitcast(shifted, whole), whole(23)), real)
         negligible = builder.fcmp_ordered("<", value, real(-60.0))
         return builder.select(negligible, real(0.0), builder.fmul(series, two_to_n))
@@ -184,84 +183,6 @@ def nearest(_: Any, value: Any) -> Any:
     return types.int32(types.float32), generate
 
 
-def _add_pairs(builder: Any, sums: Any, pair: Any, pairs: Any) -> Any:
-    """sums[i] + pair · pairs[i], spelled the way that LLVM knows as one dot-product instruction."""
-    lanes = sums.type.count
-    wide = ir.VectorType(INT32, 2 * lanes)
-    left = builder.bitcast(_spread(builder, pair, lanes), ir.VectorType(INT16, 2 * lanes))
-    right = builder.bitcast(pairs, ir.VectorType(ir.IntType(pairs.type.element.width // 2), 2 * lanes))
-    return builder.add(sums, _alternate(builder, builder.mul(builder.sext(left, wide), builder.sext(right, wide))))
-
-
-def _alternate(builder: Any, products: Any) -> Any:
-    """The sums of neighbouring lanes."""
-    return builder.add(*(_pick(builder, products, range(first, products.type.count, 2)) for first in (0, 1)))
-
-
-def _byte_pairs(builder: Any, quad: Any, quads: Any) -> Any:
-    """Unsigned bytes times signed bytes, summed in twos to int16s that saturate, as x86's instruction does."""
-    lanes = quads.type.count
-    narrow, wide = ir.VectorType(ir.IntType(8), 4 * lanes), ir.VectorType(INT32, 2 * lanes)
-    left, right = builder.bitcast(_spread(builder, quad, lanes), narrow), builder.bitcast(quads, narrow)
-    even, odd = (
-        builder.mul(builder.sext(_pick(builder, right, places), wide), builder.zext(_pick(builder, left, places), wide))
-        for places in (range(0, 4 * lanes, 2), range(1, 4 * lanes, 2))
-    )
-    sums = builder.add(even, odd)
-    for test, bound in ((">", wide(-32768)), ("<", wide(32767))):
-        sums = builder.select(builder.icmp_signed(test, sums, bound), sums, bound)
-    return builder.trunc(sums, ir.VectorType(INT16, 2 * lanes))
-
-
-def _add_bytes(builder: Any, sums: Any, quads: list[Any], vectors: list[Any]) -> Any:
-    """Two steps of depth at once, which share the widening to 32 bits."""
-    halves = builder.add(*(_byte_pairs(builder, *step) for step in zip(quads, vectors, strict=True)))
-    return builder.add(sums, _alternate(builder, builder.sext(halves, _like(halves, INT32))))
-
-
-@intrinsic(prefer_literal=True)
-def tile(
-    _: Any, rows: Any, lanes: Any, left: Any, row_step: Any, depth_step: Any, right: Any, right_step: Any, depth: Any
-) -> Any:
-    """A rows × lanes block of a matrix product, summed in registers and returned as a tuple of vectors.
-
-    block[r][c] = Σ_k left[r · row_step + k · depth_step] · right[k · right_step + c]. Elements are float32,
-    or two integers side by side: int16s in an int32, or on the right also int8s in an int16.
-    A left of uint32s holds four unsigned bytes in each, to go with four signed ones; the depth must be even.
-    """
-    height, width = rows.literal_value, lanes.literal_value
-    block = types.UniTuple(Vector(left.dtype, width), height)
-
-    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
-        left_at, row_step, depth_step, right_at, right_step, depth = arguments[2:]
-        row_type = context.get_value_type(block.dtype)
-        right_type = context.get_value_type(Vector(right.dtype, width))
-        sums = [cgutils.alloca_once_value(builder, row_type(None)) for _ in range(height)]
-        starts = [builder.gep(left_at, [builder.mul(row_step, row_step.type(row))]) for row in range(height)]
-        stride = depth.type(2 if left.dtype == types.uint32 else 1)
-        with cgutils.for_range_slice(builder, depth.type(0), depth, stride) as (first, _):
-            steps = [builder.add(first, depth.type(step)) for step in range(stride.constant)]
-            addresses = (
-                builder.bitcast(builder.gep(right_at, [builder.mul(k, right_step)]), right_type.as_pointer())
-                for k in steps
-            )
-            vectors = [builder.load(address, align=1, typ=right_type) for address in addresses]
-            for start, running in zip(starts, sums, strict=True):
-                scalars = [builder.load(builder.gep(start, [builder.mul(k, depth_step)])) for k in steps]
-                if left.dtype == types.float32:
-                    added = _multiply_add(
-                        builder, _spread(builder, scalars[0], width), vectors[0], builder.load(running)
-                    )
-                elif left.dtype == types.uint32:
-                    added = _add_bytes(builder, builder.load(running), scalars, vectors)
-                else:
-                    added = _add_pairs(builder, builder.load(running), scalars[0], vectors[0])
-                builder.store(added, running)
-        return context.make_tuple(builder, block, [builder.load(total) for total in sums])
-
-    return block(rows, lanes, left, types.intp, types.intp, right, types.intp, types.intp), generate
-
-
 @intrinsic
 def lane(_: Any, vector: Any, index: Any) -> Any:
     return vector.dtype(vector, types.intp), lambda _, builder, __, values: builder.extract_element(*values)
@@ -272,7 +193,9 @@ def total(_: Any, vector: Any) -> Any:
     def generate(context: Any, builder: Any, _: Any, arguments: Any) -> Any:
         (value,) = arguments
         while half := value.type.count // 2:
-            value = builder.fadd(_pick(builder, value, range(half)), _pick(builder, value, range(half, 2 * half)))
+            value = builder.fadd(
+                emit_pick(builder, value, range(half)), emit_pick(builder, value, range(half, 2 * half))
+            )
         return builder.extract_element(value, INT32(0))
 
     return types.float32(vector), generate
@@ -286,7 +209,9 @@ def hadamard(_: Any, vector: Any) -> Any:
         (value,), lanes = arguments, range(vector.lanes)
         for bit in (1 << stage for stage in range(vector.lanes.bit_length() - 1)):
             signs = value.type([-1.0 if index & bit else 1.0 for index in lanes])
-            value = _multiply_add(builder, value, signs, _pick(builder, value, (index ^ bit for index in lanes)))
+            value = emit_multiply_add(
+                builder, value, signs, emit_pick(builder, value, (index ^ bit for index in lanes))
+            )
         return value
 
     return vector(vector), generate
