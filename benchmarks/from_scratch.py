@@ -215,4 +215,4 @@ def multi30k(data, rounds):
 
 
 def multi30k_long(data, rounds):
-    _multi30k(data, [("selftaught", our_translator, 15)])
+    _multi30k(data, [("selftaught", our_translator, 10)])
