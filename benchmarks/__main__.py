@@ -11,7 +11,7 @@ ROWS = [
     *(finetuning.finetune, finetuning.few_labels, finetuning.nsmc),
     *(pretraining.masked_words, pretraining.next_sentence),
     *(generation.generate, generation.translate),
-    *(from_scratch.shakespeare, from_scratch.multi30k, from_scratch.multi30k_long),
+    *(from_scratch.shakespeare, from_scratch.multi30k),
     gpu.gpu,
 ]
 PACKAGES = ("torch", "transformers", "sentence-transformers", "openvino", "onnxruntime", "ctranslate2")

@@ -201,18 +201,10 @@ def torch_transformer():
     return run
 
 
-def _multi30k(data, runs):
-    train, test = (read_rows(data / "multi30k" / name) for name in ("train.tsv.gz", "test2016.tsv"))
-    results = [(name, once(make, train, test, minutes)) for name, make, minutes in runs]
-    rows = [
-        [name, f"{seconds / 60:.1f}", f"{bleu:.1f}", f"{peak:,.0f}"] for name, (_, (seconds, bleu), peak) in results
-    ]
-    table("Multi30k English to German, test2016", ["", "minutes", "BLEU", "peak MB"], rows)
-
-
 def multi30k(data, rounds):
-    _multi30k(data, [("selftaught", our_translator, 3), ("torch.nn.Transformer", torch_transformer, 9)])
-
-
-def multi30k_long(data, rounds):
-    _multi30k(data, [("selftaught", our_translator, 10)])
+    train, test = (read_rows(data / "multi30k" / name) for name in ("train.tsv.gz", "test2016.tsv"))
+    rows = []
+    for name, make, minutes in [("selftaught", our_translator, 3), ("torch.nn.Transformer", torch_transformer, 9)]:
+        _, (seconds, bleu), peak = once(make, train, test, minutes)
+        rows.append([name, f"{seconds / 60:.1f}", f"{bleu:.1f}", f"{peak:,.0f}"])
+    table("Multi30k English to German, test2016", ["", "minutes", "BLEU", "peak MB"], rows)

@@ -13,10 +13,16 @@ import selftaught
 from selftaught.nn import Batch
 
 TEXTS = ["a cat sat.", "x", "the quick brown fox, jumps over the lazy dog!"]
+# The last is long enough to leave a sliding window. It must not be one sentence over and over: on such text,
+# ModernBERT's rounding grows until transformers' own two attention paths differ by 6e-3.
 REAL_TEXTS = [
     "The cat sat on the mat.",
     "배우 연기가 최고 🎬 İstanbul café",
-    " ".join(["Long enough to leave a window."] * 25),
+    "The ferry left the harbour before dawn, carrying forty passengers and a lorry full of oranges. By noon the wind "
+    "had turned, and the captain decided to shelter behind the northern cliffs. Some travellers played cards in the "
+    "saloon while others watched gulls diving for scraps. A retired teacher told the children how sailors once found "
+    "their way by the stars. Towards evening the sea grew calm again, the engines started, and everyone cheered when "
+    "the lights of the island finally appeared. The oranges reached the market a day late but sold out within hours.",
 ]
 MODERN = {"local_attention": 8, "global_attn_every_n_layers": 2}
 

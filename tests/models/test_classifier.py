@@ -13,8 +13,14 @@ NEW = labelled(400, seed=8)
 MOODS = [row["mood"] for row in NEW]
 
 
-def test_pretraining_and_a_few_labels_beat_the_baseline(base):
-    scores = selftaught.finetune(base, labelled(60), valid=NEW).record["held_out"]
+@pytest.fixture(scope="module")
+def seasoned():
+    """Pretrained for long enough that its vectors tell the mood, the faintest topic in these reviews."""
+    return selftaught.train("bert", texts(4000), steps=260)
+
+
+def test_pretraining_and_a_few_labels_beat_the_baseline(seasoned):
+    scores = selftaught.finetune(seasoned, labelled(60), valid=NEW).record["held_out"]
     assert scores["accuracy"] > max(scores["baseline_accuracy"], 0.8)
 
 
@@ -95,10 +101,10 @@ def test_pairs(base):
         model.predict(["only one"])
 
 
-def test_the_end_of_a_long_text_counts_unless_truncated(base):
+def test_the_end_of_a_long_text_counts_unless_truncated(seasoned):
     opening = "It came on a Tuesday. " * 30
     rows = [{"text": opening + row["review"] * 4, "label": row["mood"]} for row in labelled(120)]
-    model = selftaught.finetune(base, rows, steps=4)
+    model = selftaught.finetune(seasoned, rows, steps=4)
     assert model.evaluate(rows)["accuracy"] > 0.8
     assert len(set(model.predict(rows, truncate=True))) == 1
 
@@ -110,9 +116,9 @@ def test_unknown_labels_count_as_mistakes(classifier):
         classifier.evaluate({"review": ["x", "y"], "mood": ["1", "0"]})
 
 
-def test_integer_labels_come_back_as_integers(base):
+def test_integer_labels_come_back_as_integers(seasoned):
     rows = [{**row, "mood": int(row["mood"] == "good")} for row in labelled(40)]
-    model = selftaught.finetune(base, rows)
+    model = selftaught.finetune(seasoned, rows)
     assert model.labels == [0, 1] and np.mean(np.array(model.predict(rows)) == [row["mood"] for row in rows]) > 0.7
 
 
