@@ -129,6 +129,6 @@ def million_lines(data, rounds):
     with tempfile.TemporaryDirectory() as folder:
         lines, out = Path(folder, "lines.txt"), Path(folder, "out.npy")
         lines.write_text("".join(f"{words[number % len(words)]}\n" for number in range(10**6)))
-        seconds, peak = timed_command("-m", "selftaught", "embed", MINILM, lines, "--out", out)
+        seconds, peak = timed_command("-m", "selftaught", "embed", MINILM, lines, "--out", out, "--precision", "int8")
         rows = [[f"{len(np.load(out, mmap_mode='r')):,}", f"{seconds:.0f}", f"{peak:,.0f}"]]
-    table("`selftaught embed` with MiniLM, one word a line", ["lines", "seconds", "peak MB"], rows)
+    table("`selftaught embed` with MiniLM in int8, one word a line", ["lines", "seconds", "peak MB"], rows)

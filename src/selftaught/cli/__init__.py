@@ -1,5 +1,6 @@
 """The command line: flags in, results out."""
 
+import io
 import os
 import sys
 
@@ -9,6 +10,9 @@ from .commands import app
 
 
 def main(arguments: list[str] | None = None) -> None:
+    for stream in (sys.stdin, sys.stdout):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding="utf-8")  # a pipe on Windows otherwise cannot carry Korean
     try:
         app(arguments, prog_name="selftaught")
     except UserError as error:

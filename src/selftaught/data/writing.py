@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
@@ -44,8 +43,6 @@ def open_writer(out: Path | None, table: Table, *, overwrite: bool = False, bare
     With `bare`, standard output gets only the results, as a .txt file does.
     """
     if out is None or str(out) == "-":
-        if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(encoding="utf-8")  # a pipe on Windows otherwise cannot take Korean
         writer = Writer(sinks.Lines(sys.stdout, inputs=not bare), table, "standard output")
         yield writer
         _finish(writer, table)

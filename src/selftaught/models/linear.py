@@ -13,7 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.multiclass import OneVsRestClassifier
-from sklearn.pipeline import make_union
+from sklearn.pipeline import FeatureUnion
 
 STRENGTHS = (0.3, 1.0, 3.0, 10.0)  # scikit-learn's C, for vectors scaled to length 1
 BASELINE = "TF-IDF with logistic regression"
@@ -96,7 +96,10 @@ def baseline_accuracy(texts: Sequence[str], truth: np.ndarray, tests: Sequence[s
     options: dict[str, Any] = {"sublinear_tf": True, "max_features": 100_000}
     long = sum(map(len, texts)) > 2_000_000  # then the runs of characters take long, and words have data enough
     words = TfidfVectorizer(ngram_range=(1, 2), token_pattern=r"\w+|[^\w\s]", **options)
-    features = words if long else make_union(words, TfidfVectorizer(analyzer="char_wb", ngram_range=(1, 3), **options))
+    letters = TfidfVectorizer(analyzer="char_wb", ngram_range=(1, 3), **options)
+    features = (
+        words if long else FeatureUnion([("words", words), ("letters", letters)], transformer_weights={"words": 0.5})
+    )
     model = OneVsRestClassifier(LogisticRegression(C=10, solver="liblinear", dual=True, tol=0.1, random_state=0))
     _fit(model, features.fit_transform(texts), truth)
     return float((model.predict(features.transform(tests)) == answers).mean())
