@@ -35,6 +35,8 @@ from .training import Training
 
 FEW_LABELS = 5000
 ENOUGH_TO_JUDGE = 30  # held-out rows; with fewer, the default is to leave the body as it is
+FEW_A_CLASS = 20  # and with so few, tuning gains less than it loses by holding rows out
+MOST_STRENGTH = 10.0  # of a probe that will be tuned: a surer one leaves too little gradient
 STEP_ROWS = 32
 DEFAULT_MINUTES = 20  # at most
 MOST_FOR_LINEAR = 20_000  # rows for a probe that will be tuned, and for the baseline
@@ -81,7 +83,7 @@ class FineTuning:
         if not budget:
             steps_per_epoch = math.ceil(len(data.trained) / STEP_ROWS)
             budget = Budget(epochs=int(np.clip(round(600 / steps_per_epoch), 2, 4)))
-            freeze |= len(data.held) < ENOUGH_TO_JUDGE
+            freeze |= len(data.held) < ENOUGH_TO_JUDGE or len(data.trained) <= FEW_A_CLASS * len(data.classes)
             if not freeze and (whole := seconds * (1 + 2 * (budget.epochs or 0))) > 60 * DEFAULT_MINUTES:
                 say(f"  {budget} would take about {duration(whole)}; ask for them with --epochs")
                 budget = Budget(DEFAULT_MINUTES)
@@ -97,7 +99,7 @@ class FineTuning:
         else:
             self.frozen = self.features(np.arange(len(data.rows)))
         vectors, truth = self.features(rows), data.truth[rows]
-        strength = best_strength(vectors, truth, len(data.classes))
+        strength = best_strength(vectors, truth, len(data.classes), math.inf if freeze else MOST_STRENGTH)
         self.set_head(Probe.fit(vectors, truth, len(data.classes), strength))
         return {"budget": budget.limits, "freeze": freeze, "strength": strength, "refit": self.refits and share == 1}
 
@@ -196,10 +198,7 @@ def finetune(
         checkpoint.record["plan"] = tuning.start(freeze)
     plan = checkpoint.record["plan"]
     if plan["freeze"]:
-        say(
-            "Fitted a head on the frozen vectors"
-            + ("" if freeze else ": too few labels to tell if tuning the rest helps")
-        )
+        say("Fitted a head on the frozen vectors" + ("" if freeze else ": too few labels for tuning the rest to help"))
     else:
         say(f"{'Resuming' if saved else 'Fine-tuning'} for {Budget(**plan['budget'])}")
         if training.fit(checkpoint, tuning.job()).kept_step != 0:

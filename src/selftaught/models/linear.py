@@ -15,7 +15,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import FeatureUnion
 
-STRENGTHS = (0.3, 1.0, 3.0, 10.0)  # scikit-learn's C, for vectors scaled to length 1
+STRENGTHS = (0.3, 1.0, 3.0, 10.0, 30.0, 100.0)  # scikit-learn's C, for vectors scaled to length 1
 BASELINE = "TF-IDF with logistic regression"
 
 
@@ -69,7 +69,7 @@ class Probe:
         return probe
 
 
-def best_strength(vectors: np.ndarray, truth: np.ndarray, classes: int) -> float:
+def best_strength(vectors: np.ndarray, truth: np.ndarray, classes: int, most: float) -> float:
     """By cross-validation, with as many of five folds as it takes to test some 400 rows."""
     folds = np.argsort(np.argsort(truth, kind="stable")) % 5  # each class is dealt round the folds
     splits = []
@@ -78,7 +78,7 @@ def best_strength(vectors: np.ndarray, truth: np.ndarray, classes: int) -> float
         if tested.any() and len(set(truth[fitted])) > 1:
             splits.append((fitted, tested, LogisticRegression()))
     best, least = STRENGTHS[3], math.inf
-    for strength in STRENGTHS if splits else ():
+    for strength in [one for one in STRENGTHS if splits and one <= most]:
         loss = sum(
             log_loss(
                 Probe.fit(vectors[fitted], truth[fitted], classes, strength, model)(vectors[tested]), truth[tested]
