@@ -57,7 +57,6 @@ class FineTuning:
         self.lengths = self.passages.row_lengths
         # Seconds to read one token, for planning. A training step takes three times as long.
         self.token_seconds = reading_flops(self.network.body.config) / training.runtime.flops()
-        self.refits = training.valid is None and len(data.rows) < FEW_LABELS
         self.frozen: np.ndarray | None = None  # every row's features, while the body is untouched
 
     def features(self, rows: np.ndarray) -> np.ndarray:
@@ -101,7 +100,8 @@ class FineTuning:
         vectors, truth = self.features(rows), data.truth[rows]
         strength = best_strength(vectors, truth, len(data.classes), math.inf if freeze else MOST_STRENGTH)
         self.set_head(Probe.fit(vectors, truth, len(data.classes), strength))
-        return {"budget": budget.limits, "freeze": freeze, "strength": strength, "refit": self.refits and share == 1}
+        refit = self.training.valid is None and len(data.rows) < FEW_LABELS and share == 1
+        return {"budget": budget.limits, "freeze": freeze, "strength": strength, "refit": refit}
 
     def job(self) -> Job:
         data, training, config = self.data, self.training, self.network.body.config

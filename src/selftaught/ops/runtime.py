@@ -45,18 +45,16 @@ def _device(name: str) -> torch.device:
 
 
 class Runtime:
-    """`kernels=False` keeps to plain torch, which starts sooner: right for a job of a second or less."""
+    """With `kernels` switched off it keeps to plain torch, which starts sooner: right for a short job."""
 
-    def __init__(
-        self, device: str = "auto", precision: str = "auto", threads: int | None = None, kernels: bool = True
-    ) -> None:
+    def __init__(self, device: str = "auto", precision: str = "auto", threads: int | None = None) -> None:
         if precision not in PRECISIONS:
             raise UserError(f"Unknown precision {precision!r}. Choose from {', '.join(PRECISIONS)}.")
         if threads is not None and threads < 1:
             raise UserError(f"--threads must be at least 1, not {threads}.")
         self.device, self.precision, self.threads = _device(device), precision, threads or usable_threads()
         self.on_cpu = self.device.type == "cpu"
-        self.kernels = kernels and self.on_cpu
+        self.kernels = self.on_cpu
         if precision == "int8" and not self.on_cpu:
             raise UserError("--precision int8 is for CPUs. Add --device cpu, or leave the precision out.")
         self.autocast = self.device.type == "cuda" and precision != "fp32" and torch.cuda.is_bf16_supported(False)
