@@ -2,7 +2,7 @@ import argparse
 import importlib.metadata
 from pathlib import Path
 
-from . import embedding, finetuning, from_scratch, generation, gpu, pretraining
+from . import elmo, embedding, finetuning, from_scratch, generation, gpu, pretraining, tasks
 from .harness import THREADS, once, warm_up
 
 ROWS = [
@@ -12,6 +12,7 @@ ROWS = [
     *(pretraining.masked_words, pretraining.next_sentence),
     *(generation.generate, generation.translate),
     *(from_scratch.shakespeare, from_scratch.multi30k),
+    *(tasks.tasks, tasks.imdb, tasks.squad, elmo.elmo, elmo.elmo_speed),
     gpu.gpu,
 ]
 PACKAGES = ("torch", "transformers", "sentence-transformers", "openvino", "onnxruntime", "ctranslate2")

@@ -107,7 +107,7 @@ def few_labels(data, rounds):
 def nsmc(data, rounds):
     """The main job. The scored rows are kept out of pretraining."""
     import selftaught
-    from selftaught.models.linear import baseline_accuracy
+    from selftaught.models.baselines import linear_baseline
 
     train, test = (read_rows(data / f"nsmc/{part}.tsv.gz") for part in ("train", "test"))
     labelled, scored = train[:1000], test[:5000]
@@ -115,7 +115,8 @@ def nsmc(data, rounds):
     start = time.perf_counter()
     model = selftaught.finetune(base, labelled)
     seconds = f"{base.record['history']['seconds']:.0f} + {time.perf_counter() - start:.0f}"
-    columns = [np.array([row[name] for row in part]) for part in (labelled, scored) for name in ("document", "label")]
-    rows = [["TF-IDF", f"{baseline_accuracy(*columns):.1%}", ""]]
+    texts, tests = ([(row["document"],) for row in part] for part in (labelled, scored))
+    truth, answers = (np.array([int(row["label"]) for row in part]) for part in (labelled, scored))
+    rows = [["TF-IDF", f"{(linear_baseline(texts, truth, tests)[1] == answers).mean():.1%}", ""]]
     rows.append(["selftaught", f"{model.evaluate(scored)['accuracy']:.1%}", seconds])
     table("NSMC: 76,566 unlabelled reviews and 1,000 labels", ["", "accuracy", "seconds"], rows)

@@ -14,7 +14,7 @@ DISTILBERT = "distilbert/distilbert-base-uncased"
 TASKS = {
     "SST-2": (DISTILBERT, "sst2/train.tsv", "sst2/dev.tsv", "accuracy", 0.89, {}),
     "MRPC": (
-        *(DISTILBERT, "mrpc/train.tsv.gz", "mrpc/test.tsv", "positive_f1", 0.88),
+        *(DISTILBERT, "mrpc/train.tsv.gz", "mrpc/test.tsv", "f1", 0.88),
         {"text": ["#1 String", "#2 String"], "label": "Quality"},
     ),
     "WNUT-17": (DISTILBERT, "wnut17/train.conll", "wnut17/test.conll", "f1", 0.45, {}),
@@ -146,5 +146,46 @@ def imdb(data, rounds):
     rows = []
     for truncate in (False, True):
         model = selftaught.finetune(MINILM, train, freeze=True, truncate=truncate)
-        rows.append(["truncated" if truncate else "whole", f"{model.evaluate(test, truncate=truncate)['accuracy']:.1%}"])
+        rows.append(
+            ["truncated" if truncate else "whole", f"{model.evaluate(test, truncate=truncate)['accuracy']:.1%}"]
+        )
     table("IMDB: 1,500 reviews to train a head on, 1,500 to score", ["reading", "accuracy"], rows)
+
+
+def squad(data, rounds):
+    """The published model as it is, on every 25th question of the development set."""
+    import torch
+    import transformers
+
+    import selftaught
+    from selftaught.data.reading import read
+    from selftaught.models.tasks.answer import overlap
+
+    name, source = "distilbert/distilbert-base-cased-distilled-squad", read(data / "squad/dev-v1.1.json.gz")
+    rows = [dict(zip(source.columns, row, strict=True)) for row in source.rows()][::25]
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    theirs, ours = transformers.AutoModelForQuestionAnswering.from_pretrained(name), selftaught.load(name)
+
+    @torch.no_grad()
+    def their_score(row):
+        windows = {"truncation": "only_second", "max_length": 384, "stride": 128, "return_overflowing_tokens": True}
+        encoded, found = tokenizer(row["question"], row["context"], return_offsets_mapping=True, **windows), []
+        for window, (ids, offsets) in enumerate(zip(encoded.input_ids, encoded.offset_mapping, strict=True)):
+            output, inside = (
+                theirs(torch.tensor([ids])),
+                torch.tensor([one == 1 for one in encoded.sequence_ids(window)]),
+            )
+            allowed = (inside[:, None] & inside).triu().tril(29)
+            scores = (output.start_logits.T + output.end_logits).masked_fill(~allowed, -1e9)
+            first, last = divmod(int(scores.argmax()), len(ids))
+            found.append((float(scores.max()), row["context"][offsets[first][0] : offsets[last][1]]))
+        return max(overlap(max(found)[1], answer["text"]) for answer in row["answers"])
+
+    results = []
+    for label, run in [
+        ("selftaught", lambda: ours.evaluate(rows)["f1"]),
+        ("transformers", lambda: np.mean([*map(their_score, rows)])),
+    ]:
+        start = time.perf_counter()
+        results.append([label, f"{100 * run():.2f}", f"{time.perf_counter() - start:.0f}"])
+    table(f"SQuAD, {len(rows)} questions", ["", "F1", "seconds"], results)

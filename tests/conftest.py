@@ -33,6 +33,11 @@ def gpt(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def elmo(tmp_path_factory):
+    return selftaught.train("elmo", texts(1500), tmp_path_factory.mktemp("elmo"), steps=50)
+
+
+@pytest.fixture(scope="session")
 def translator(tmp_path_factory):
     return selftaught.train("translator", pairs(1200), tmp_path_factory.mktemp("translator"), steps=70)
 

@@ -20,9 +20,10 @@ if TYPE_CHECKING:
     from .ops.runtime import Runtime
 
 Place = str | os.PathLike[str]
-KINDS = ("bert", "gpt", "translator")
+KINDS = ("bert", "gpt", "elmo", "translator")
 LINES = ("separate", "running")
-SIZES, RECIPES, TASKS = ("tiny", "small", "base"), ("fast", "paper"), ("classify",)
+SIZES, RECIPES = ("tiny", "small", "base"), ("fast", "paper")
+TASKS = ("classify", "regress", "tag", "answer", "similarity")
 
 
 def load(model: Place, *, device: str = "auto", precision: str = "auto", threads: int | None = None) -> Any:
@@ -72,13 +73,14 @@ def train(
         raise UserError("Name a translator's columns with --source and --target, not --text.")
     with _training(data, out, budget, **options) as training:
         from .models.bert_training import BertTraining
+        from .models.elmo_training import ElmoTraining
         from .models.gpt_training import GptTraining
         from .models.pretraining import Choices
         from .models.translator_training import TranslatorTraining
 
         base, name = (None, None) if from_ is None else _open(from_)
         paired = kind == "bert" and (recipe == "paper" if nsp is None else nsp)
-        kinds: dict[str, Any] = {one.kind: one for one in (BertTraining, GptTraining, TranslatorTraining)}
+        kinds: dict[str, Any] = {one.kind: one for one in (BertTraining, GptTraining, ElmoTraining, TranslatorTraining)}
         choices = Choices(size, recipe, vocab_size and int(vocab_size), name, paired, lines, source, target, prefix)
         return _finished(kinds[kind](training, choices, base).run(), training, out)
 
@@ -90,6 +92,7 @@ def finetune(
     *,
     label: str | None = None,
     task: str | None = None,
+    label_sep: str | None = None,
     minutes: float | None = None,
     steps: int | None = None,
     epochs: float | None = None,
@@ -97,7 +100,7 @@ def finetune(
     truncate: bool = False,
     **options: Any,
 ) -> Any:
-    """Makes a classifier from a pretrained model and labelled rows. The model given is left as it was.
+    """Teaches a pretrained model a task from labelled rows. The model given is left as it was.
 
     `options` are those of `train`.
     """
@@ -106,7 +109,9 @@ def finetune(
     with _training(data, out, budget, **options) as training:
         from .models import finetuning
 
-        return _finished(finetuning.finetune(training, *_open(model), label, task, freeze, truncate), training, out)
+        return _finished(
+            finetuning.finetune(training, *_open(model), label, task, label_sep, freeze, truncate), training, out
+        )
 
 
 def _check(flag: str, value: str | None, choices: Sequence[str]) -> None:
@@ -195,12 +200,15 @@ def _open(model: Model | Place) -> tuple[Checkpoint, str]:
 
 
 def _model(checkpoint: Checkpoint, name: str, runtime: Runtime) -> Model:
+    from .checkpoints.checkpoint import TASK_KINDS
     from .models.bert import Bert
-    from .models.classifier import Classifier
+    from .models.elmo import Elmo
     from .models.gpt import Gpt
+    from .models.predictor import Predictor, TextPredictor
     from .models.translator import Translator
 
-    kinds: dict[str, type[Model]] = {"bert": Bert, "classifier": Classifier, "gpt": Gpt, "translator": Translator}
+    kinds: dict[str, type[Model]] = {"bert": Bert, "elmo": Elmo, "gpt": Gpt, "translator": Translator}
+    kinds |= dict.fromkeys(TASK_KINDS.values(), TextPredictor if checkpoint.reads_text else Predictor)
     if checkpoint.kind not in kinds:
         raise UserError(f"{name} holds a model of the kind {checkpoint.kind!r}. Upgrade selftaught to open it.")
     return kinds[checkpoint.kind](checkpoint, runtime, name)

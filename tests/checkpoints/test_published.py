@@ -92,6 +92,32 @@ def test_sentence_pooling_equals_sentence_transformers(tmp_path, mode):
     np.testing.assert_allclose(ours.embed(TEXTS, truncate=True), theirs.encode(TEXTS), atol=1e-5)
 
 
+@pytest.mark.parametrize("family", ["Bert", "DistilBert", "ModernBert", "Roberta"])
+@torch.no_grad()
+def test_published_heads_for_tags_answers_numbers_and_several_labels(tmp_path, family):
+    def both(task, *texts, **options):
+        theirs, ours = (
+            publish(tmp_path / task, family + task, **options),
+            selftaught.load(tmp_path / task, precision="fp32"),
+        )
+        ids, segments = ours.tokenizer.framed(*ours.tokenizer.encode(texts))
+        kinds = {"token_type_ids": torch.tensor([segments])} if family in ("Bert", "Roberta") else {}
+        return ours, theirs(torch.tensor([ids]), **kinds)
+
+    ours, output = both("ForTokenClassification", "a bc d", num_labels=5)
+    assert ours.predict({"tokens": [["a", "bc", "d"]]}) == [
+        [f"LABEL_{n}" for n in output.logits[0, [1, 2, 4]].argmax(1)]
+    ]
+    ours, output = both("ForQuestionAnswering", "a b", "c d e f g")
+    scores = output.start_logits[0, 4:9, None] + output.end_logits[0, 4:9] + torch.full((5, 5), -1e9).tril(-1)
+    first, last = divmod(int(scores.argmax()), 5)
+    assert ours.predict([("a b", "c d e f g")]) == [" ".join("cdefg"[first : last + 1])]
+    ours, output = both("ForSequenceClassification", "a b", num_labels=1)
+    assert ours.predict(["a b"]) == pytest.approx(output.logits[0].tolist(), abs=1e-4)
+    ours, output = both("ForSequenceClassification", "a b", num_labels=3, problem_type="multi_label_classification")
+    np.testing.assert_allclose(ours.predict_proba(["a b"]), output.logits.sigmoid(), atol=1e-4)
+
+
 def rewritten(folder, change):
     publish(folder, "BertForPreTraining")
     before = selftaught.load(folder).fill("a [MASK]")
@@ -208,3 +234,14 @@ def test_bert_fills_and_follows():
     for pair in [("I went to the shop.", "I bought some milk."), ("I went to the shop.", "Penguins cannot fly.")]:
         expected = theirs(**tokenizer(*pair, return_tensors="pt")).logits.softmax(1)[0, 0].item()
         assert ours.follows(*pair) == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.hub
+@pytest.mark.large
+def test_published_taggers_and_answerers_predict_as_they_are():
+    text = "My name is Wolfgang Amadeus and I live in Berlin."
+    (entities,) = from_hub("dslim/bert-base-NER").predict([text])
+    assert [(one["text"], one["label"]) for one in entities] == [("Wolfgang Amadeus", "PER"), ("Berlin", "LOC")]
+    assert from_hub("distilbert/distilbert-base-cased-distilled-squad").predict([("Where do I live?", text)]) == [
+        "Berlin"
+    ]

@@ -6,8 +6,9 @@ from sklearn.linear_model import LogisticRegression
 from torch.testing import assert_close
 
 import selftaught
-from selftaught.models.linear import Probe, calibrate
 from selftaught.models.metrics import interval
+from selftaught.models.probe import Probe, Sample
+from selftaught.ops import Layout
 
 NEW = labelled(400, seed=8)
 MOODS = [row["mood"] for row in NEW]
@@ -27,7 +28,8 @@ def test_pretraining_and_a_few_labels_beat_the_baseline(seasoned):
 def test_evaluate_agrees_with_scikit_learn(classifier):
     scores, predicted, probabilities = classifier.evaluate(NEW), classifier.predict(NEW), classifier.predict_proba(NEW)
     assert scores["accuracy"] == metrics.accuracy_score(MOODS, predicted)
-    assert scores["f1"] == pytest.approx(metrics.f1_score(MOODS, predicted, average="macro"))
+    assert scores["macro_f1"] == pytest.approx(metrics.f1_score(MOODS, predicted, average="macro"))
+    assert scores["f1"] == pytest.approx(metrics.f1_score(MOODS, predicted, pos_label="good"))
     assert scores["loss"] == pytest.approx(metrics.log_loss(MOODS, probabilities), abs=1e-4)
     assert scores["roc_auc"] == pytest.approx(metrics.roc_auc_score(MOODS, probabilities[:, 1]))
 
@@ -44,21 +46,21 @@ def test_the_interval_is_wilsons():
 
 
 @pytest.mark.parametrize("classes", [2, 4])
-def test_the_probe_is_logistic_regression(classes):
+def test_the_probe_is_logistic_regression(classifier, classes):
     generator = np.random.default_rng(0)
     truth = generator.integers(classes, size=200)
     vectors = (generator.normal(size=(200, 8)) + np.eye(8)[truth] + 5).astype(np.float32)
     scaled = (vectors - vectors.mean(0)) / np.sqrt(vectors.var(0).sum())
-    expected = LogisticRegression(C=3, tol=1e-6).fit(scaled, truth).predict_proba(scaled)
-    odds = np.exp(Probe.fit(vectors, truth, classes, 3)(vectors))
+    expected = LogisticRegression(C=6 if classes == 2 else 3, tol=1e-6).fit(scaled, truth).predict_proba(scaled)
+    odds = np.exp(Probe.fit(Sample(vectors, truth, Layout([1] * 200)), classifier.task.loss, classes, 3)(vectors))
     np.testing.assert_allclose(odds / odds.sum(1, keepdims=True), expected, atol=5e-3)
 
 
-def test_calibration_undoes_overconfidence():
+def test_calibration_undoes_overconfidence(classifier):
     generator = np.random.default_rng(0)
     logits = generator.normal(size=(5000, 3)) * 2
     truth = (logits + generator.gumbel(size=logits.shape)).argmax(1)
-    assert calibrate(4 * logits, truth) == pytest.approx(0.25, rel=0.1)
+    assert classifier.task.calibration(4 * logits, truth, None) == pytest.approx(0.25, rel=0.1)
 
 
 def test_tuning_improves_on_its_probe_and_freezing_leaves_the_body(base):

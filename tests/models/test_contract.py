@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from samples import labelled, texts
+from samples import texts
 
 import selftaught
 from selftaught.models.model import VERBS
@@ -14,7 +14,7 @@ from selftaught.models.model import VERBS
 TEXTS = ["ab", "a", " ".join(texts(60)), *texts(300, seed=5)]
 
 
-@pytest.fixture(params=["base", "classifier", "gpt", "translator"])
+@pytest.fixture(params=["base", "classifier", "gpt", "elmo", "translator"])
 def model(request):
     return request.getfixturevalue(request.param)
 
@@ -56,9 +56,12 @@ def test_an_empty_text_gives_a_finite_vector(model):
     assert np.isfinite(model.embed(["", "a", ""])).all()
 
 
-def test_any_model_can_become_a_classifier(model):
-    tuned = selftaught.finetune(model, labelled(40), steps=2)
-    assert set(tuned.predict(TEXTS)) == {"good", "bad"}
+def test_a_word_has_one_vector_that_depends_on_its_context(model):
+    rows = ["The lamp is lovely.", "Never buy a lamp", "", " ".join(texts(60))]
+    vectors = model.embed(rows, words=True)
+    assert [one.shape for one in vectors] == [(len(model.words(text)), 128) for text in rows]
+    assert cosines(vectors[0][1:2], vectors[1][3:4]) < 0.999
+    assert cosines(vectors[0], model.embed(rows[:1], words=True)[0]).min() > 0.9999
 
 
 def test_an_unsuitable_verb_names_the_suitable_ones(model):

@@ -102,12 +102,12 @@ def test_accumulating_a_short_and_a_long_example_equals_one_batch(base):
     assert_close(*results, atol=1e-5, rtol=1e-4)
 
 
-@pytest.mark.parametrize("verb", ["fast", "paper", "finetune", "gpt", "translator"])
+@pytest.mark.parametrize("verb", ["fast", "paper", "finetune", "gpt", "elmo", "translator"])
 def test_resuming_in_the_second_epoch_gives_the_weights_of_an_unbroken_run(base, tmp_path, monkeypatch, verb):
     if verb == "finetune":
         run = partial(selftaught.finetune, base, labelled(250), epochs=3, **CPU)
-    elif verb in ("gpt", "translator"):  # enough epochs of the second for dropout
-        data, epochs = (texts(300), 3) if verb == "gpt" else (pairs(450), 6)
+    elif verb in ("gpt", "elmo", "translator"):  # enough epochs of the last for dropout
+        data, epochs = (texts(300), 3) if verb != "translator" else (pairs(450), 6)
         run = partial(selftaught.train, verb, data, epochs=epochs, **CPU)
     else:
         run = partial(selftaught.train, "bert", texts(300), epochs=3, recipe=verb, **CPU)

@@ -8,43 +8,67 @@ from torch import Tensor
 
 from ..data.tokenizer import Tokenizer
 from ..errors import UserError
-from ..nn import HeadConfig, Network, Transformer, TransformerConfig
+from ..nn import BiLM, BiLMConfig, HeadConfig, Network, Transformer, TransformerConfig
 
-MOST_LAYERS = 1_000
+MOST_LAYERS, MOST_WIDTH = 1_000, 1 << 16
+TASK_KINDS = {"classify": "classifier", "multilabel": "classifier", "regress": "regressor", "tag": "tagger"}
+TASK_KINDS |= {"answer": "answerer", "similarity": "similarity"}
+BODIES: dict[type, Any] = {TransformerConfig: Transformer, BiLMConfig: BiLM}
 
 
 @dataclass(frozen=True)
 class Settings:
-    """How text goes into a network and how results come out."""
+    """How data goes into a network and how results come out."""
 
-    window: int  # the most tokens read at once
+    window: int = 0  # the most tokens read at once
     pooling: str = "mean"
     normalize: bool = False  # vectors have length 1
     prefix: str = ""  # put before every text
+    task: str | None = None  # what a fine-tuned model predicts
     labels: tuple[str | int, ...] = ()
+    label_sep: str | None = None  # between the labels of a row that has several
+    line: tuple[float, float] = (1.0, 0.0)  # slope and offset, from the network's number to the user's
+    tag_subwords: bool = False  # in the training data, entities ended inside words
+    strict_tags: bool = False  # and I-X came only after B-X or I-X
+    abstains: bool = False  # some training questions had no answer
     text_columns: tuple[str, ...] = ()  # as named in the training data
     label_column: str | None = None
     start: int = 0  # the token that a decoder begins from
     stops: tuple[int, ...] = ()  # the tokens that end its text; the first is the one it is taught
     chat_template: str | None = None
 
+    def untuned(self) -> "Settings":
+        """Without what belongs to one task."""
+        kept = ("window", "pooling", "normalize", "prefix", "start", "stops", "chat_template")
+        return Settings(**{name: getattr(self, name) for name in kept})
+
 
 @dataclass
 class Checkpoint:
     kind: str
     network: Network
-    tokenizer: Tokenizer
+    codec: Any  # what turns data into numbers: a tokenizer, or a codec for columns or for images
     settings: Settings
     record: dict[str, Any] = field(default_factory=dict)
+    report: str | None = None  # the page about its training
+
+    @property
+    def reads_text(self) -> bool:
+        return isinstance(self.codec, Tokenizer)
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        return self.codec
 
 
-def empty_network(body: TransformerConfig, heads: dict[str, HeadConfig], decoder: TransformerConfig | None) -> Network:
+def empty_network(body: Any, heads: dict[str, HeadConfig], decoder: TransformerConfig | None = None) -> Network:
     """Shapes without memory, so that sizes claimed by a config cost nothing until the weights bear them out."""
-    for config in filter(None, (body, decoder)):
-        if config.layers > MOST_LAYERS or max(config.relative_reach, config.width) > 1 << 16:
-            raise ValueError(f"it claims more than {MOST_LAYERS:,} layers, or a width or distances past 65,536")
+    for sizes in map(vars, filter(None, (body, decoder))):
+        deep = max(sizes.get(name, 0) for name in ("layers", "highways")) > MOST_LAYERS
+        if deep or max(sizes.get(name, 0) for name in ("relative_reach", "width")) > MOST_WIDTH:
+            raise ValueError(f"it claims more than {MOST_LAYERS:,} layers, or a width or distances past {MOST_WIDTH:,}")
     with torch.device("meta"):
-        return Network(Transformer(body), heads, Transformer(decoder) if decoder else None)
+        return Network(BODIES[type(body)](body), heads, Transformer(decoder) if decoder else None)
 
 
 def fill_network(network: Network, tensors: dict[str, Tensor], source: str) -> Network:

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..nn import HeadConfig, TransformerConfig
-from .family import Architecture, Family, Unsupported, activation, block, require, sizes
+from .family import TASK_HEADS, Architecture, Family, Unsupported, activation, block, require, sizes
 
 Config = dict[str, Any]
 
@@ -19,6 +19,8 @@ def _with_heads(config: Config, body: TransformerConfig, words: str, classes: st
         "words": HeadConfig(body.vocab_size, words, norm=True, tied=tied),
         "next_sentence": HeadConfig(2, "tanh"),
         "classes": HeadConfig(_labels(config), classes),
+        "tags": HeadConfig(_labels(config)),
+        "span": HeadConfig(2),
     }
     return Architecture(body, heads)
 
@@ -79,8 +81,9 @@ def _modernbert(config: Config) -> Architecture:
     function, dense_bias = activation(config, "classifier_activation"), config.get("classifier_bias", False)
     classes = HeadConfig(_labels(config), function, norm=True, dense_bias=dense_bias)
     tied, bias = config.get("tie_word_embeddings", True), config.get("decoder_bias", True)
+    words = replace(classes, outputs=body.vocab_size, tied=tied, bias=bias)
     return Architecture(
-        body, {"classes": classes, "words": replace(classes, outputs=body.vocab_size, tied=tied, bias=bias)}
+        body, {"classes": classes, "tags": classes, "span": replace(classes, outputs=2), "words": words}
     )
 
 
@@ -129,7 +132,8 @@ _MODERNBERT_BODY = {
     feed_forward__output="mlp.Wo",
 )
 
-_BERT_HEADS = {
+_TOKEN_HEADS = {"tags": {"output": "classifier"}, "span": {"output": "qa_outputs"}}
+_BERT_HEADS = _TOKEN_HEADS | {
     "words": {
         "dense": "cls.predictions.transform.dense",
         "norm": "cls.predictions.transform.LayerNorm",
@@ -139,7 +143,7 @@ _BERT_HEADS = {
     "next_sentence": {"dense": "pooler.dense", "output": "cls.seq_relationship"},
     "classes": {"dense": "pooler.dense", "output": "classifier"},
 }
-_ROBERTA_HEADS = {
+_ROBERTA_HEADS = _TOKEN_HEADS | {
     "words": {
         "dense": "lm_head.dense",
         "norm": "lm_head.layer_norm",
@@ -148,7 +152,7 @@ _ROBERTA_HEADS = {
     },
     "classes": {"dense": "classifier.dense", "output": "classifier.out_proj"},
 }
-_ELECTRA_HEADS = {
+_ELECTRA_HEADS = _TOKEN_HEADS | {
     "words": {
         "dense": "generator_predictions.dense",
         "norm": "generator_predictions.LayerNorm",
@@ -156,13 +160,13 @@ _ELECTRA_HEADS = {
     },
     "classes": _ROBERTA_HEADS["classes"],
 }
-_DISTILBERT_HEADS = {
+_DISTILBERT_HEADS = _TOKEN_HEADS | {
     "words": {"dense": "vocab_transform", "norm": "vocab_layer_norm", "output": "vocab_projector"},
     "classes": {"dense": "pre_classifier", "output": "classifier"},
 }
 _MODERNBERT_HEADS = {
     "words": {"dense": "head.dense", "norm": "head.norm", "output": "decoder"},
-    "classes": {"dense": "head.dense", "norm": "head.norm", "output": "classifier"},
+    **{head: {"dense": "head.dense", "norm": "head.norm", "output": "classifier"} for head in TASK_HEADS.values()},
 }
 
 _UNUSED = r"embeddings\.(position|token_type)_ids|pooler\.dense\..*|discriminator_predictions\..*"

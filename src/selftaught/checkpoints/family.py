@@ -10,6 +10,8 @@ from ..nn import HeadConfig, TransformerConfig
 # Several of theirs, parted by spaces, stack into one of ours. An entry may also name a single tensor.
 Names = dict[str, str]
 
+# The end of a stock class's name → our head. Their tensors' names alone would not tell them apart.
+TASK_HEADS = {"ForSequenceClassification": "classes", "ForTokenClassification": "tags", "ForQuestionAnswering": "span"}
 ACTIVATIONS = {
     "gelu": "gelu",
     "gelu_new": "gelu_tanh",

@@ -9,10 +9,11 @@ import tokenizers
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
+from ..data.speller import Speller
 from ..data.tokenizer import Tokenizer
 from ..errors import UserError
-from ..nn import HeadConfig, TransformerConfig
-from .checkpoint import Checkpoint, Settings, empty_network, fill_network
+from ..nn import BiLMConfig, HeadConfig, TransformerConfig
+from .checkpoint import BODIES, Checkpoint, Settings, empty_network, fill_network
 
 FORMAT = 1
 MANIFEST, WEIGHTS, TOKENIZER = "selftaught.json", "model.safetensors", "tokenizer.json"
@@ -37,6 +38,7 @@ def write(checkpoint: Checkpoint, folder: Path) -> None:
     manifest = {
         "format": FORMAT,
         "kind": checkpoint.kind,
+        "architecture": type(network.body).__name__,
         "config": asdict(network.body.config),
         "decoder": asdict(network.decoder.config) if network.decoder else None,
         "heads": {name: asdict(config) for name, config in network.head_configs.items()},
@@ -52,8 +54,12 @@ def write(checkpoint: Checkpoint, folder: Path) -> None:
     (folder / WEIGHTS).chmod((folder / MANIFEST).stat().st_mode)  # safetensors ignores the umask
 
 
+def _tuples(value: Any) -> Any:
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value
+
+
 def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
-    return {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()}
+    return {name: _tuples(value) for name, value in fields.items()}
 
 
 def read(folder: Path) -> Checkpoint:
@@ -66,11 +72,14 @@ def read(folder: Path) -> Checkpoint:
             )
         heads = {name: HeadConfig(**fields) for name, fields in manifest["heads"].items()}
         decoder = manifest["decoder"] and TransformerConfig(**_with_tuples(manifest["decoder"]))
-        network = empty_network(TransformerConfig(**_with_tuples(manifest["config"])), heads, decoder)
+        config = {body.__name__: config for config, body in BODIES.items()}[manifest["architecture"]]
+        network = empty_network(config(**_with_tuples(manifest["config"])), heads, decoder)
         target = manifest["target_tokenizer"] and tokenizers.Tokenizer.from_str(manifest["target_tokenizer"])
         settings, roles = Settings(**_with_tuples(manifest["settings"])), manifest["special_tokens"]
         kind, record = manifest["kind"], manifest["record"]
-        tokenizer = Tokenizer(tokenizers.Tokenizer.from_file(str(file := folder / TOKENIZER)), roles, target)
+        tokenizer = (Speller if config is BiLMConfig else Tokenizer)(
+            tokenizers.Tokenizer.from_file(str(file := folder / TOKENIZER)), roles, target
+        )
         tensors = load_file(file := folder / WEIGHTS)
     except UserError:
         raise

@@ -1,12 +1,14 @@
 """Reading a checkpoint in the Hugging Face format, strictly."""
 
+from pathlib import Path
 from typing import Any
 
 from tokenizers import normalizers
 
 from ..data.tokenizer import Tokenizer
 from ..errors import UserError
-from .checkpoint import Checkpoint, Settings, mismatch
+from . import elmo
+from .checkpoint import TASK_KINDS, Checkpoint, Settings, mismatch
 from .decoders import DECODERS
 from .encoders import ENCODERS
 from .family import Unsupported, require
@@ -62,6 +64,24 @@ def _decoder_settings(files: Files, config: dict[str, Any], options: dict[str, A
     return {"start": start, "stops": tuple(stops), "chat_template": template}
 
 
+def _task_settings(config: dict[str, Any], heads: set[str]) -> dict[str, Any]:
+    names = config.get("id2label") or {"0": "LABEL_0", "1": "LABEL_1"}
+    labels = tuple(str(names[str(index)]) for index in range(len(names)))
+    if "span" in heads:
+        return {"task": "answer"}
+    if "tags" in heads:
+        return {"task": "tag", "labels": labels}
+    if "classes" not in heads:
+        return {}
+    settings = {"pooling": POOLINGS[config.get("classifier_pooling", "cls")]}
+    if config.get("problem_type") == "multi_label_classification":
+        return settings | {"task": "multilabel", "labels": labels}
+    if len(labels) == 1:
+        return settings | {"task": "regress"}
+    require(config, problem_type="single_label_classification")
+    return settings | {"task": "classify", "labels": labels}
+
+
 def _read(files: Files) -> Checkpoint:
     config, options = files.json("config.json"), files.json("tokenizer_config.json")
     if config.get("model_type") not in FAMILIES:
@@ -69,7 +89,7 @@ def _read(files: Files) -> Checkpoint:
             f"{files.name} is a {config.get('model_type')!r} model. selftaught reads {', '.join(FAMILIES)}."
         )
     for name in config.get("architectures") or ():
-        if name.endswith(("ForTokenClassification", "ForQuestionAnswering", "ForMultipleChoice")):
+        if name.endswith("ForMultipleChoice"):
             raise Unsupported("architectures", name)
     require(config, quantization_config=None)
     family, tokenizer = FAMILIES[config["model_type"]], load_tokenizer(files, options)
@@ -80,21 +100,15 @@ def _read(files: Files) -> Checkpoint:
     settings["window"] = int(min(settings["window"], network.body.config.max_length))
     if family.kind != "bert":
         settings |= _decoder_settings(files, config, options)
-    if "classes" not in network.heads:
-        return Checkpoint(family.kind, network, tokenizer, Settings(**settings), {"base": files.name})
-    require(config, problem_type="single_label_classification")
-    names = config.get("id2label") or {"0": "LABEL_0", "1": "LABEL_1"}
-    if len(names) == 1:
-        raise Unsupported("num_labels", 1)
-    settings["labels"] = tuple(str(names[str(index)]) for index in range(len(names)))
-    settings["pooling"] = POOLINGS[config.get("classifier_pooling", "cls")]
-    return Checkpoint("classifier", network, tokenizer, Settings(**settings), {"base": files.name})
+    settings |= _task_settings(config, set(network.heads))
+    kind = TASK_KINDS.get(settings.get("task", ""), family.kind)
+    return Checkpoint(kind, network, tokenizer, Settings(**settings), {"base": files.name})
 
 
 def read(name: str) -> Checkpoint:
-    files = Files(name)
     try:
-        return _read(files)
+        original = elmo.find_files(Path(name))
+        return elmo.read(*original) if original else _read(Files(name))
     except Unsupported as error:
         raise UserError(f"{name} has {error}, which selftaught does not implement. Choose another model.") from None
     except UserError:

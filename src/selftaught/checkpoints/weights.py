@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..nn import HeadConfig, Network
 from .checkpoint import empty_network, fill_network, mismatch
-from .family import Architecture, Family
+from .family import TASK_HEADS, Architecture, Family
 
 
 def name_table(family: Family, network: Network) -> dict[str, list[str]]:
@@ -45,10 +45,12 @@ def _normalised(family: Family, published: dict[str, Tensor]) -> dict[str, Tenso
     return stored
 
 
-def _heads(family: Family, architecture: Architecture, stored: dict[str, Tensor]) -> dict[str, HeadConfig]:
+def _heads(family: Family, architecture: Architecture, stored: dict[str, Tensor], task: str) -> dict[str, HeadConfig]:
     """Those that the checkpoint has. A decoder always has one, though it may be the embeddings alone."""
     heads = {}
     for head, names in family.heads.items():
+        if head != task and head in TASK_HEADS.values():
+            continue
         own = {name for part, name in names.items() if part.startswith("output")}
         if family.kind != "bert" or any(name in own or name.rpartition(".")[0] in own for name in stored):
             heads[head] = architecture.heads[head]
@@ -62,7 +64,9 @@ def _heads(family: Family, architecture: Architecture, stored: dict[str, Tensor]
 
 def load_network(family: Family, config: dict[str, Any], published: dict[str, Tensor], source: str) -> Network:
     stored, architecture = _normalised(family, published), family.architecture(config)
-    network = empty_network(architecture.config, _heads(family, architecture, stored), architecture.decoder)
+    named = "".join(config.get("architectures") or ())
+    task = next((head for end, head in TASK_HEADS.items() if named.endswith(end)), "classes")
+    network = empty_network(architecture.config, _heads(family, architecture, stored, task), architecture.decoder)
     table, first_names = name_table(family, network), {id(one): name for name, one in network.named_parameters()}
     tensors: dict[str, Tensor] = {}
     for name, parameter in network.named_parameters(remove_duplicate=False):

@@ -28,7 +28,12 @@ Text = Annotated[str, typer.Argument(metavar="TEXT")]
 Folder = Annotated[Path, typer.Option(metavar="DIR", help="The folder for the model.")]
 Result = Annotated[Path | None, typer.Option(metavar="FILE", help=".csv .tsv .xlsx .jsonl .parquet .npy or .txt")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
-NEXT = {"bert": "finetune {} LABELLED.csv --out DIR", "gpt": "generate {} PROMPT", "translator": "translate {} NEW.txt"}
+NEXT = {
+    "bert": "finetune {} LABELLED.csv --out DIR",
+    "gpt": "generate {} PROMPT",
+    "elmo": "embed {} NEW.txt --words --out words.jsonl",
+    "translator": "translate {} NEW.txt",
+}
 
 
 @app.command()
@@ -47,9 +52,9 @@ def train(
 
 
 @app.command()
-@flags("label", "task", "freeze", "truncate", *TRAINING, *DATA, *MACHINE)
+@flags("label", "task", "label_sep", "freeze", "truncate", *TRAINING, *DATA, *MACHINE)
 def finetune(model: Model, data: Data, out: Folder, **options: Any) -> None:
-    """Make a classifier from a pretrained model and labelled rows."""
+    """Teach a pretrained model a task from labelled rows."""
     api.finetune(model, data, out, **options)
     say(f"Next: selftaught predict {shlex.quote(str(out))} NEW.csv --out answers.csv")
 
@@ -57,15 +62,15 @@ def finetune(model: Model, data: Data, out: Folder, **options: Any) -> None:
 @app.command()
 @flags("truncate", "overwrite", *DATA, *MACHINE)
 def predict(model: Model, data: Data, out: Result = None, **options: Any) -> None:
-    """Label each row, with probabilities."""
+    """A fine-tuned model's answer for each row, with probabilities."""
     output.row_by_row(model, output.PREDICT, data, out, options)
 
 
 @app.command()
-@flags("truncate", "overwrite", *DATA, *MACHINE)
+@flags("words", "truncate", "overwrite", *DATA, *MACHINE)
 def embed(model: Model, data: Data, out: Result = None, **options: Any) -> None:
     """Write a vector for each row."""
-    output.row_by_row(model, output.EMBED, data, out, options)
+    output.row_by_row(model, output.WORDS if options.pop("words", False) else output.EMBED, data, out, options)
 
 
 @app.command()

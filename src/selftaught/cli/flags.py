@@ -23,7 +23,9 @@ FLAGS: dict[str, tuple[Any, str | None, str]] = {
     "lines": (str, "separate|running", "Whether each line of a text file stands alone. By default detected."),
     "vocab_size": (int, "N", "How many subwords to learn; 256 is plain bytes. By default chosen from the data."),
     "from_": (str, "MODEL", "Adapt this model to the data, in place of starting from nothing."),
-    "task": (str, "classify", "Inferred where the labels make it plain."),
+    "task": (str, "NAME", "classify, regress, tag, answer or similarity. Inferred where the labels make it plain."),
+    "label_sep": (str, "TEXT", "What stands between the labels of a row that has several."),
+    "words": (bool, None, "A vector for each word, in its context."),
     "freeze": (bool, None, "Train only the head, on frozen vectors."),
     "truncate": (bool, None, "Read only the start of a text that is longer than the model's window."),
     "top_k": (int, "K", "How many of the likeliest tokens to consider."),
@@ -38,21 +40,23 @@ FLAGS: dict[str, tuple[Any, str | None, str]] = {
     "text": (list[str], "COL", "The column of text; twice for pairs."),
     "label": (str, "COL", "The column of labels."),
     "ignore": (list[str], "COL", "A column to leave out; may be repeated."),
-    "format": (str, "NAME", "txt, csv, tsv, jsonl, json, parquet or xlsx, where the extension does not say."),
+    "format": (str, "NAME", "txt, csv, tsv, jsonl, json, parquet, xlsx or conll, where the extension does not say."),
     "encoding": (str, "NAME", "Such as cp949. By default detected."),
     "delimiter": (str, "CHAR", "One character, or tab. By default detected."),
     "skip": (int, "N", "Lines above the header."),
     "header": (bool, None, "--no-header says that the first line is data."),
     "sheet": (str, "NAME", "The sheet of a workbook, by name or number."),
+    "decimal": (str, "point|comma", "The decimal mark. By default detected."),
+    "day_first": (bool, None, "Whether 01/02/2024 is in February. By default detected."),
     "overwrite": (bool, None, "Allow --out to replace a model or an input file."),
     "device": (str, "NAME", "auto, cpu, cuda, …"),
     "threads": (int, "N", "By default, the cores that this process may use."),
     "precision": (str, "auto|fp32|bf16|int8", "auto uses 16 bits where that is faster; int8 is faster still."),
 }
-NEGATABLE = ("nsp", "header")
+NEGATABLE = ("nsp", "header", "day_first")
 
 TRAINING = ("minutes", "steps", "epochs", "valid", "seed", "resume", "overwrite")
-READING = ("format", "encoding", "delimiter", "skip", "header", "sheet")
+READING = ("format", "encoding", "delimiter", "skip", "header", "sheet", "decimal", "day_first")
 DATA = ("text", "ignore", *READING)
 MACHINE = ("device", "threads", "precision")
 

@@ -13,9 +13,6 @@ from ..console import printable, progress, say
 from ..errors import UserError
 from .flags import MACHINE, READING, take
 
-BRIEF_FLOPS = 1e11  # a job this small is over before the kernels would have loaded
-MOST_PROBABILITY_COLUMNS = 20
-
 
 def show(text: str) -> None:
     print(printable(text), flush=True)
@@ -24,9 +21,8 @@ def show(text: str) -> None:
 def load_briefly(model: str, options: dict[str, Any], tokens: float = 0) -> Any:
     """Loads a model for one job of about this many tokens. A small one runs in plain fp32."""
     loaded = api.load(model, **take(options, *MACHINE))
-    weights = sum(parameter.numel() for parameter in loaded.network.body.blocks.parameters())
-    if 2 * weights * tokens < BRIEF_FLOPS and loaded.runtime.precision in ("auto", "fp32"):
-        loaded.runtime.kernels = False
+    weights = sum(one.numel() for name, one in loaded.network.body.named_parameters() if "embeddings" not in name)
+    loaded.runtime.fit_to_job(2 * weights * tokens)
     return loaded
 
 
@@ -37,30 +33,22 @@ def refuse_unsuitable(verb: Callable[..., Any], options: dict[str, Any], name: s
 
 @dataclass(frozen=True)
 class RowVerb:
-    method: str
-    columns: Callable[[Any, Any], dict[str, Any]]  # (model, the method's result) → what to write
+    name: str
+    method: str  # rows → the columns to write
     batch: int = 4096  # rows
     passes: int = 1  # how many times, in effect, the network reads each token
     bare: bool = False  # lines of text in, lines of text out
 
 
-def _predictions(model: Any, probabilities: Any) -> dict[str, Any]:
-    labels = model.labels
-    columns = {"prediction": [labels[best] for best in probabilities.argmax(1)], "probability": probabilities.max(1)}
-    if len(labels) <= MOST_PROBABILITY_COLUMNS:
-        columns |= {f"probability_{label}": probabilities[:, place] for place, label in enumerate(labels)}
-    return columns
-
-
-PREDICT = RowVerb("predict_proba", _predictions)
-EMBED = RowVerb("embed", lambda _, vectors: {"embedding": vectors})
-TRANSLATE = RowVerb("translate", lambda _, texts: {"translation": texts}, batch=512, passes=40, bare=True)
+PREDICT, EMBED = RowVerb("predict", "predict_columns"), RowVerb("embed", "embed_columns")
+WORDS = RowVerb("embed", "word_columns", batch=256)
+TRANSLATE = RowVerb("translate", "translate_columns", batch=512, passes=40, bare=True)
 
 
 def row_by_row(name: str, verb: RowVerb, data: list[Path], out: Path | None, options: dict[str, Any]) -> None:
     """Runs a verb over a table of any size, a batch at a time."""
     from ..data.reading import read
-    from ..data.table import ReadOptions, cell_text, counted
+    from ..data.table import ReadOptions, counted
     from ..data.writing import open_writer
 
     table = read(data, ReadOptions(**take(options, *READING)))
@@ -70,18 +58,22 @@ def row_by_row(name: str, verb: RowVerb, data: list[Path], out: Path | None, opt
         open_writer(out, table, bare=verb.bare and table.plain, **take(options, "overwrite")) as writer,
         progress("Working") as update,
     ):
-        from ..models.text import announce
+        from ..models.inputs import announce
 
         sample = next(table.strings(table.columns, 256))
         tokens = len(table) * sum(len("".join(row)) / 3 + 2 for row in sample) / len(sample)
         model = load_briefly(name, options, tokens * verb.passes)
+        getattr(model, verb.name)  # a model that it does not suit says which verbs do
+        if not hasattr(model, verb.method):
+            raise UserError(f"--words needs a model of text, and {name} is {model.noun}.")
         run, done = getattr(model, verb.method), 0
-        columns = model.columns(table, **take(options, "text", "ignore"))
-        announce(table, text=columns)
-        for rows in table.batches(verb.batch):
-            texts = {column: list(map(cell_text, rows[column])) for column in columns}
-            writer.write(rows, verb.columns(model, run(texts, text=columns, **options)))
-            done += len(rows[columns[0]])
+        reader = model.reader(verb.name, table, **take(options, "text", "ignore"))
+        announce(table, **{reader.role: reader.columns})
+        for batch in table.batches(verb.batch):
+            results, done = run(reader.rows(batch), **options), done + len(batch[table.columns[0]])
+            if (owners := results.pop("_row", None)) is not None:  # several lines for each row
+                batch = {column: [cells[row] for row in owners] for column, cells in batch.items()}
+            writer.write(batch, results)
             update(done / len(table), f"{done:,} rows")
     if out is not None:
         say(f"Wrote {counted(done, 'row')} to {out}")

@@ -6,13 +6,9 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
-from itertools import islice
 
 from selftaught.data.table import Table, cell_text, listed, name_key
 from selftaught.errors import UserError
-
-_SAMPLE_ROWS = 2000
-_SCANNED_ROWS = 200_000
 
 _TEXT_NAME = re.compile(
     r"(text|sentence|document|review|comment|content|body|message|tweet|utterance|query|question|feedback)s?"
@@ -22,6 +18,8 @@ _LABEL_NAME = re.compile(
     r"(label|target|intent|sentiment|topic|tag|emotion)s?|class|category|polarity|y"
     r"|라벨|레이블|분류|범주|카테고리|감정|감성|의도|정답|주제"
 )
+_SCORE_NAME = re.compile(r"(.*[ _-])?(score|rating|stars?|similarity)|점수|평점|별점|유사도")
+_PAIRS = [("premise", "hypothesis"), ("anchor", "positive"), ("query", "passage"), ("question", "answer")]
 _ID_NAME = re.compile(r"(.*[ _#-])?(id|idx|index|uuid|url|번호|순번|아이디)|no\.?|#|_key|unnamed: \d+")
 _NUMBER = re.compile(r"[-+−]?[.,]?\d[\d.,]*(e[-+]?\d+)?%?", re.IGNORECASE)
 # Numbers, dates, addresses and codes such as "A-1042".
@@ -30,7 +28,7 @@ _NOT_WORDS = re.compile(r"[\W\d_TZ]*([AP]M)?|\w+://\S+|\S+@\S+|[!-~]*\d[!-~]*")
 
 def find_column(table: Table, name: str) -> str:
     """The column of this name, ignoring case and surrounding spaces unless one matches exactly."""
-    if (column := _match(table, name)) is None:
+    if (column := match_column(table, name)) is None:
         raise UserError(f"{table.name} has no column {name!r}. Its columns are {listed(table.columns)}.")
     return column
 
@@ -41,12 +39,13 @@ def text_columns(
     *,
     ignore: Sequence[str] = (),
     prefer: Sequence[str] = (),
+    pairs: bool = False,
 ) -> list[str]:
     """The columns named, else those in `prefer` if all are present, else the one column of free text."""
     if text:
         return [find_column(table, name) for name in ([text] if isinstance(text, str) else text)]
     columns = _without(table, ignore)
-    preferred = [column for name in prefer if (column := _match(table, name)) in columns and column]
+    preferred = [column for name in prefer if (column := match_column(table, name)) in columns and column]
     if prefer and len(preferred) == len(prefer):
         return preferred
     if len(columns) == 1:
@@ -56,10 +55,12 @@ def text_columns(
     worded = [
         column
         for column, cells in sample.items()
-        if _are_words(cells) and not (_is_id(column) or _LABEL_NAME.fullmatch(name_key(column)))
+        if _are_words(cells) and not (is_id(column) or _LABEL_NAME.fullmatch(name_key(column)))
     ]
     varied = [c for c in worded if c in named or len(set(sample[c])) > min(len(sample[c]) / 2, 200)]
     found = varied or worded or named
+    if pairs and (pair := _named_as_pair(worded)):
+        return pair
     # Names, places and titles of a word or two do not compete with sentences.
     size = {column: _mean_size(sample[column]) for column in found}
     longest = max(size.values(), default=0)
@@ -82,7 +83,7 @@ def text_or_pair_columns(
 ) -> list[str]:
     """One column of text or two, which are not `label`."""
     ignored = [*([ignore] if isinstance(ignore, str) else ignore), *([label] if label else [])]
-    columns = text_columns(table, text, ignore=ignored, prefer=prefer)
+    columns = text_columns(table, text, ignore=ignored, prefer=prefer, pairs=True)
     if len(columns) > 2:
         raise UserError(f"--text names {len(columns)} columns. Give one, or two for pairs.")
     return columns
@@ -93,11 +94,11 @@ def pair_columns(
 ) -> list[str]:
     """A translator's source and target: those named, else `prefer`, else the two columns of text in order."""
     columns = _without(table, ignore)
-    found = [column for name in prefer if (column := _match(table, name)) in columns and column]
+    found = [column for name in prefer if (column := match_column(table, name)) in columns and column]
     if len(found) != 2 or not {source, target} <= {None, *found}:
         found = columns
         if len(columns) > 2:
-            found = [name for name, cells in _sample(table, columns).items() if _are_words(cells) and not _is_id(name)]
+            found = [name for name, cells in _sample(table, columns).items() if _are_words(cells) and not is_id(name)]
     others, wanted = [column for column in found if column not in (source, target)], [source, target].count(None)
     if (wanted and len(others) != wanted) or (source and source == target):
         raise UserError(f"{table.name} has the columns {listed(table.columns)}. Name two with --source and --target.")
@@ -115,23 +116,26 @@ def label_column(
     """The column named, else `prefer` if it is present, else the one column of labels."""
     if label is not None:
         column = find_column(table, label)
-        if column in [_match(table, name) for name in text]:
+        if column in [match_column(table, name) for name in text]:
             raise UserError(f"{table.name}: {column!r} cannot be both text and label. Check --text and --label.")
         return column
     columns = [column for column in _without(table, ignore) if column in _without(table, text)]
-    if prefer is not None and (preferred := _match(table, prefer)) in columns and preferred:
+    if prefer is not None and (preferred := match_column(table, prefer)) in columns and preferred:
         return preferred
     if table.plain or not columns:
         raise UserError(f"{table.name} has no column of labels. Give a table with a text and a label per row.")
     sample = _sample(table, columns)
-    filled = [column for column in columns if sample[column] or not len(table)]
+    lists = [name for name, cells in table.sample(50, 50).items() if any(isinstance(one, list) for one in cells)]
+    filled = [column for column in columns if sample[column] or column in lists or not len(table)]
     distinct = {column: len(set(map(label_key, sample[column]))) for column in filled}
     named = [column for column in filled if _LABEL_NAME.fullmatch(name_key(column))]
-    others = [column for column in filled if not _is_id(column)]
+    others = [column for column in filled if not is_id(column)]
     repeating = [column for column in others if 1 < distinct[column] <= 0.8 * len(sample[column])]
     # In a handful of rows no label need repeat.
     short = [column for column in others if len(table) <= 20 and _mean_size(sample[column]) <= 40]
-    found = named or repeating or (short if len(others) == 1 else [])
+    numbers = [column for column in others if sample[column] and all(map(is_number, sample[column]))]
+    scores = [column for column in numbers if _SCORE_NAME.fullmatch(name_key(column))]
+    found = named or repeating or scores or (short or numbers if len(others) == 1 else [])
     if len(found) == 1:
         return found[0]
     if found:
@@ -168,7 +172,15 @@ def is_usual_name(cell: str) -> bool:
     return key in ("id", "번호") or (key != "y" and bool(_TEXT_NAME.fullmatch(key) or _LABEL_NAME.fullmatch(key)))
 
 
-def _match(table: Table, name: str) -> str | None:
+def _named_as_pair(columns: list[str]) -> list[str] | None:
+    """The only two columns with names such as sentence1 and sentence2, or premise and hypothesis."""
+    keys = {name_key(column): column for column in columns}
+    partners = [(key, re.sub(r"(?<=[ _])a$", "b", key.replace("1", "2"))) for key in keys]
+    found = [[keys[a], keys[b]] for a, b in [*partners, *_PAIRS] if a != b and a in keys and b in keys]
+    return found[0] if len(found) == 1 else None
+
+
+def match_column(table: Table, name: str) -> str | None:
     if name in table.columns:
         return name
     matches = [column for column in table.columns if name_key(column) == name_key(name)]
@@ -181,21 +193,17 @@ def _without(table: Table, names: Sequence[str]) -> list[str]:
 
 
 def _sample(table: Table, columns: list[str]) -> dict[str, list[str]]:
-    """The filled cells of evenly spaced rows, since files are often sorted by label."""
-    scanned = min(len(table), _SCANNED_ROWS)
-    rows = list(islice(table.rows(), 0, scanned, scanned // _SAMPLE_ROWS + 1))
-    places = {column: place for place, column in enumerate(table.columns)}
+    """Filled cells, as text."""
+    sample = table.sample()
     return {
         column: [
-            text
-            for row in rows
-            if not isinstance(cell := row[places[column]], list | dict) and (text := cell_text(cell).strip())
+            text for cell in sample[column] if not isinstance(cell, list | dict) and (text := cell_text(cell).strip())
         ]
         for column in columns
     }
 
 
-def _is_id(column: str) -> bool:
+def is_id(column: str) -> bool:
     return _ID_NAME.fullmatch(name_key(column)) is not None
 
 

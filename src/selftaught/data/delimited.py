@@ -56,6 +56,7 @@ def read_delimited(source: Source, options: ReadOptions, usual_delimiter: str) -
         return found
 
     table = grid_table(source.name, records, options)
+    table.delimiter = dialect.delimiter
     table.notes += [f"{remark} (first on line {line:,})" for remark, line in remarks.items()]
     if not dialect.quotes:
         table.notes.append("quotes read as text")

@@ -51,6 +51,8 @@ def read_json(source: Source, options: ReadOptions) -> Table:
     wrapped = [key for key in wrapped if isinstance(document[key][0], dict)]
     if len(wrapped) > 1:
         raise UserError(f"{source.name} holds several tables, {listed(wrapped)}. Save one in its own file.")
+    if wrapped and "paragraphs" in document[wrapped[0]][0]:
+        return memory_table(_questions(source.name, document[wrapped[0]]), source.name)
     if wrapped:
         table = memory_table(document[wrapped[0]], source.name)
         table.notes.append(f"read the rows under {wrapped[0]!r}")
@@ -64,6 +66,24 @@ def read_json(source: Source, options: ReadOptions) -> Table:
         numbers = dict.fromkeys(number for value in values for number in value)
         return memory_table({key: list(map(document[key].get, numbers)) for key in document}, source.name)
     raise UserError(f"{source.name} is not a list of rows. Save it as a list of objects, one per row.")
+
+
+def _questions(name: str, articles: list[Any]) -> list[dict[str, Any]]:
+    """SQuAD's nesting as a row for each question."""
+    try:
+        return [
+            {
+                "id": one.get("id"),
+                "question": one["question"],
+                "context": part["context"],
+                "answers": one.get("answers"),
+            }
+            for article in articles
+            for part in article["paragraphs"]
+            for one in part["qas"]
+        ]
+    except (KeyError, TypeError, AttributeError) as error:
+        raise UserError(f"{name} looks like SQuAD but is not ({error}). Give rows of question and context.") from None
 
 
 def _parse(name: str, text: str, first_line: int) -> Any:

@@ -26,6 +26,11 @@ class Layout:
         """(tokens,) each token's place in its sequence"""
         return np.arange(self.starts[-1]) - self.starts[self.owners]
 
+    def take(self, sequences: np.ndarray) -> tuple[np.ndarray, "Layout"]:
+        """These sequences' token numbers, end to end, and their layout."""
+        layout = Layout(self.lengths[sequences])
+        return self.starts[sequences][layout.owners] + layout.positions, layout
+
     def groups(self) -> list[np.ndarray]:
         """Sequences of like length: padding one group to its longest wastes little."""
         order = np.argsort(self.lengths, kind="stable")

@@ -40,6 +40,14 @@ def windows(parts: Sequence[list[int]], room: int, truncate: bool) -> Sequence[S
     return list(zip(split_evenly(first, count), split_evenly(second, count), strict=True))
 
 
+def overlapping(length: int, room: int) -> list[tuple[int, int, int]]:
+    """Windows of `room` that overlap by a third or more: (start, and the range of tokens nearest to its middle)."""
+    count = max(math.ceil((length - room) / max(room * 2 // 3, 1)), 0)
+    starts = [0, *((length - room) * (step + 1) // count for step in range(count))]
+    edges = [0, *((before + room + after) // 2 for before, after in pairwise(starts)), length]
+    return list(zip(starts, edges, edges[1:], strict=False))
+
+
 def fill(lengths: Sequence[int] | np.ndarray, budget: int) -> list[slice]:
     """Consecutive runs of sequences that each total about `budget` tokens, or less."""
     if len(lengths) < 2:

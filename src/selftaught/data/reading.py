@@ -11,6 +11,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+from selftaught.data.conll import read_conll
 from selftaught.data.delimited import read_delimited
 from selftaught.data.jsonfiles import read_json, read_json_lines
 from selftaught.data.memory import memory_table
@@ -18,19 +19,20 @@ from selftaught.data.source import Source
 from selftaught.data.table import ReadOptions, Row, Table, counted, listed, name_key
 from selftaught.errors import UserError
 
-FORMATS = ("txt", "csv", "tsv", "jsonl", "json", "parquet", "xlsx")
+FORMATS = ("txt", "csv", "tsv", "jsonl", "json", "parquet", "xlsx", "conll")
 _ALIASES = {"text": "txt", "md": "txt", "tab": "tsv", "ndjson": "jsonl", "xlsm": "xlsx"}
+_ALIASES |= dict.fromkeys(["conllu", "iob", "iob2", "bio"], "conll")
 
 
 def read(data: Any, options: ReadOptions | None = None) -> Table:
     """Open and check `data`. A string is a path ("-" is standard input); strings in a list are texts."""
     if isinstance(data, Table):
         return data
+    options = options or ReadOptions()
     if isinstance(data, str | os.PathLike):
         data = [Path(data)]
     if not (isinstance(data, list | tuple) and data and isinstance(data[0], os.PathLike)):
-        return memory_table(data)
-    options = options or ReadOptions()
+        return replace(memory_table(data), options=options)
     if options.format is not None and _format_named(options.format) is None:
         raise UserError(f"--format {options.format} is unknown. Give one of {', '.join(FORMATS)}.")
     if (options.skip or 0) < 0:
@@ -47,7 +49,7 @@ def read(data: Any, options: ReadOptions | None = None) -> Table:
     table = parts[0] if len(parts) == 1 else _join(", ".join(map(str, paths[:3])), parts)
     if passed_over:
         table.notes.append(f"did not read {listed([file.name for file in passed_over], 3)}")
-    return table
+    return replace(table, options=options)
 
 
 def as_paths(data: Any) -> Any:
@@ -82,6 +84,8 @@ def _read_file(path: Path, options: ReadOptions) -> Table:
         return replace(read_excel(source, options), paths=paths)
     if kind in ("json", "jsonl"):
         table = (read_json if kind == "json" else read_json_lines)(source, options)
+    elif kind == "conll":
+        table = read_conll(source, options)
     elif kind in ("csv", "tsv") or options.delimiter:
         table = read_delimited(source, options, "\t" if kind == "tsv" else ",")
     else:
@@ -150,6 +154,7 @@ def _join(name: str, parts: list[Table]) -> Table:
         notes=notes,
         types=first.types if all(part.types == first.types for part in parts) else {},
         joined=parts,
+        delimiter=first.delimiter,
     )
 
 

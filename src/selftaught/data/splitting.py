@@ -3,7 +3,7 @@
 import hashlib
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
 
@@ -15,10 +15,10 @@ def lot(texts: Iterable[str], seed: int) -> float:
     return int.from_bytes(digest) / 2**48
 
 
-def hold_out(rows: Sequence[Sequence[str]], classes: Sequence[int], share: float, seed: int) -> np.ndarray:
+def hold_out(rows: Sequence[Sequence[str]], classes: Sequence[Hashable], share: float, seed: int) -> np.ndarray:
     """True for about `share` of each class. Every class keeps a row to train on."""
     lots = [lot(row, seed) for row in rows]
-    members: dict[int, set[float]] = defaultdict(set)
+    members: dict[Hashable, set[float]] = defaultdict(set)
     for number, group in zip(lots, classes, strict=True):
         members[group].add(number)
     held: set[float] = set()

@@ -27,6 +27,14 @@ class ReadOptions:
     sheet: str | int | None = None
     format: str | None = None
     header: bool = True
+    decimal: str | None = None  # "." or ",", which may be given as "point" or "comma"
+    day_first: bool | None = None
+
+    def __post_init__(self) -> None:
+        mark = {"point": ".", "comma": ","}.get(self.decimal or "", self.decimal)
+        if mark not in (None, ".", ","):
+            raise UserError(f"--decimal cannot be {mark!r}. Choose from point, comma.")
+        object.__setattr__(self, "decimal", mark)
 
     @classmethod
     def of(cls, keywords: dict[str, Any]) -> ReadOptions:
@@ -50,6 +58,8 @@ class Table:
     notes: list[str] = field(default_factory=list)  # what the reader left out or had to decide
     types: dict[str, str] = field(default_factory=dict)  # SQL types, where the source declares them
     joined: list[Table] = field(default_factory=list)
+    delimiter: str | None = None
+    options: ReadOptions = ReadOptions()
 
     def __post_init__(self) -> None:
         check_width(self.name, len(self.columns))
@@ -76,6 +86,12 @@ class Table:
         for rows in self._chunks(size):
             cells = [[cell_text(row[place]) for row in rows] for place in places]
             yield list(zip(*cells, strict=True)) if cells else [()] * len(rows)
+
+    def sample(self, most: int = 2000, scanned: int = 200_000) -> dict[str, list]:
+        """Evenly spaced rows, since files are often sorted by label."""
+        scanned = min(len(self), scanned)
+        rows = list(islice(self.rows(), 0, scanned, scanned // most + 1))
+        return {column: [row[place] for row in rows] for place, column in enumerate(self.columns)}
 
     def column(self, name: str) -> list[str]:
         place = self.columns.index(name)

@@ -7,6 +7,7 @@ from functools import cached_property
 from itertools import chain, groupby
 from typing import Any
 
+import numpy as np
 import tokenizers
 from tokenizers import AddedToken, Regex, decoders, models, normalizers, pre_tokenizers, processors, trainers
 
@@ -20,11 +21,15 @@ TRANSLATOR_TOKENS = {"pad": "<pad>", "eos": "</s>"}
 # text without spaces stays quick.
 PIECES = r" ?[\p{L}\p{M}]{1,32}| ?\p{N}{1,3}| ?[^\s\p{L}\p{M}\p{N}]{1,16}|\s{1,16}(?!\S)|\s"
 
+LONE_SURROGATE = "A text holds a lone surrogate, which is not a character. Mend its encoding."
+
 Ids = list[int]
 
 
 class Tokenizer:
     """A `tokenizers` pipeline, and the roles ("mask", "sep", …) that its special tokens play."""
+
+    dtype: Any = np.int64  # of an array of its ids
 
     def __init__(
         self, pipeline: tokenizers.Tokenizer, roles: dict[str, str], target_pipeline: tokenizers.Tokenizer | None = None
@@ -59,7 +64,19 @@ class Tokenizer:
                 return [pipeline.encode(texts[0], add_special_tokens=False).ids]
             return [one.ids for one in pipeline.encode_batch_fast(list(texts), add_special_tokens=False)]
         except (TypeError, UnicodeError):
-            raise UserError("A text holds a lone surrogate, which is not a character. Mend its encoding.") from None
+            raise UserError(LONE_SURROGATE) from None
+
+    def locate(self, texts: Sequence[str]) -> list[tuple[Ids, np.ndarray]]:
+        """Each text's ids, and (tokens, 2) where each starts and ends. A text that has none gets a full stop's."""
+        try:
+            encoded = self.pipeline.encode_batch(list(map(str, texts)), add_special_tokens=False)
+        except (TypeError, UnicodeError):
+            raise UserError(LONE_SURROGATE) from None
+        filler = self.encode(["."])[0][:1]
+        return [(one.ids or filler, np.array(one.offsets or [(0, 0)], dtype=np.int64)) for one in encoded]
+
+    def pieces(self, text: str) -> list[tuple[str, int]]:
+        return [(self.piece(index), index) for index in self.framed(*self.encode([text]))[0]]
 
     @cached_property
     def _byte_ids(self) -> list[int | None]:
@@ -86,6 +103,10 @@ class Tokenizer:
     def overhead(self, parts: int) -> int:
         """How many special tokens frame one text, or a pair."""
         return sum(token is not None for token, _, _ in self._frames[parts])
+
+    def closing(self, parts: int) -> int:
+        """How many special tokens come after the last text."""
+        return [token for token, _, _ in reversed(self._frames[parts])].index(None)
 
     def framed(self, *parts: Ids) -> tuple[Ids, Ids]:
         """One text's or a pair's ids among their special tokens, and the segment of each."""

@@ -14,8 +14,10 @@ from ..errors import UserError
 from ..nn import Batch, pool
 from ..ops import Layout
 from . import masked_words
+from .inputs import Columns, announce
 from .masked_words import PAPER_RATE, UNPAIRED, MaskedBatch, Masker, Scores
-from .text import GPU_BATCH, Columns, TextModel, announce
+from .passages import GPU_BATCH
+from .text import TextModel
 
 HEADS = {"fill": "words", "evaluate": "words", "follows": "next_sentence"}
 
@@ -71,7 +73,7 @@ class Bert(TextModel):
         """Loss and accuracy on 15% of the subwords, masked as in the paper; next-sentence accuracy if any."""
         self._require("evaluate")
         table = read(data, ReadOptions.of(reading))
-        columns, paired = self.columns(table, text, ignore), "next_sentence" in self.network.heads
+        columns, paired = self.reader("evaluate", table, text, ignore).columns, "next_sentence" in self.network.heads
         announce(table, text=columns)
         cutter = masked_words.sentence_cutter if paired else masked_words.passage_cutter
         window = min(self.checkpoint.settings.window, 512)

@@ -11,7 +11,6 @@ from ..checkpoints.checkpoint import Checkpoint, Settings
 from ..console import say
 from ..data.corpus import Document
 from ..data.documents import Documents
-from ..data.packing import Order
 from ..data.table import Table
 from ..data.tokenizer import BERT_TOKENS, Ids, Tokenizer
 from ..errors import UserError
@@ -108,7 +107,7 @@ class BertTraining(Pretraining):
         training, corpus, held_out, network = self.training, self.corpus, self.held_out, checkpoint.network
         tuned, sampler = training.runtime.for_training(network.requires_grad_()), self.sampler(corpus.log_frequencies())
         length = len(corpus.tokens) / len(corpus) * (1 + self.choices.nsp * corpus.continued.mean()) + 2
-        order = Order(len(corpus), max(round(self.plan["step_tokens"] / length), 1), training.seed)
+        order = training.order(len(corpus), max(round(self.plan["step_tokens"] / length), 1))
         halving = HALVING if self.fast and order.per_step >= FEWEST_MATCHED else 0
         masker = Masker(checkpoint, corpus, self.recipe.scored, halving, sampler)
         # Checks along the way see only a part of the held-out text, to cost a few percent at most.
@@ -134,7 +133,7 @@ class BertTraining(Pretraining):
             order.steps_per_epoch,
             training.seed,
             validate if sum(len(batch.places) for batch in checked) >= 200 else None,  # fewer cannot pick the best
-            closing_seconds=0.3 + scoring / training.runtime.flops(),
+            closing_seconds=0.3 + scoring / training.flops,
         )
 
     def scores(self, checkpoint: Checkpoint) -> dict[str, Any]:

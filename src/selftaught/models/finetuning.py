@@ -1,132 +1,155 @@
-"""`finetune`: from a pretrained model and labelled rows to a classifier.
+"""`finetune`: one path from any pretrained model and labelled rows to any task.
 
-The head starts as a logistic probe on the frozen vectors. The body is then tuned, and the tuned body is kept
+The head starts as a linear probe on the frozen vectors. The body is then tuned, and the tuned body is kept
 only if held-out rows favour it. Where labels are few, the head is finally fitted again on all of them.
 """
 
 import copy
 import math
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
-from scipy.special import softmax
 from torch import Tensor
 
 from ..checkpoints.checkpoint import Checkpoint
 from ..console import duration, progress, say
-from ..data.packing import Order, fill
+from ..data.packing import fill
 from ..data.splitting import hold_out
 from ..data.table import counted
-from ..nn import HeadConfig, Network, pool
-from ..ops import cross_entropy
+from ..nn import Network
+from ..reports import Exhibit
 from ..training.budget import Budget
 from ..training.loop import Job, Phase
 from ..training.optimiser import Group, Optimiser
-from .classifier import Classifier
+from .inputs import Inputs
 from .labelled import Labelled, read_labelled
-from .linear import BASELINE, Probe, baseline_accuracy, best_strength, calibrate, calibrated_error
-from .metrics import classification_scores
-from .passages import Passages
-from .recipes import reading_flops
+from .model import prepared
+from .probe import Probe, Sample, best_strength
 from .training import Training
+from .tuning import tuning_of
 
-FEW_LABELS = 5000
+FEW_LABELS = 2000  # with more, fitting the head again on the held-out rows too gains nothing
 ENOUGH_TO_JUDGE = 30  # held-out rows; with fewer, the default is to leave the body as it is
-FEW_A_CLASS = 20  # and with so few, tuning gains less than it loses by holding rows out
 MOST_STRENGTH = 10.0  # of a probe that will be tuned: a surer one leaves too little gradient
 STEP_ROWS = 32
 DEFAULT_MINUTES = 20  # at most
-MOST_FOR_LINEAR = 20_000  # rows for a probe that will be tuned, and for the baseline
-SMOOTHING = 0.1
-BODY_RATE, HEAD_RATE = 3e-4, 1e-3  # the body's at a width of 384 and six layers
-
-
-def logits_of(network: Network, pooling: str, passages: Passages) -> Tensor:
-    vectors = pool(network.body(passages.batch), passages.batch.layout, pooling)
-    return network.heads["classes"](passages.join(vectors))
+MOST_FOR_BASELINE = 20_000  # rows
+MOST_PROBED, MOST_KEPT = 1 << 29, 3 << 28  # bytes: of a probe's vectors, and of the untuned blocks' results
+HEAD_RATE = 1e-3
 
 
 class FineTuning:
     def __init__(self, training: Training, data: Labelled, checkpoint: Checkpoint, truncate: bool) -> None:
-        self.training, self.data, self.checkpoint = training, data, checkpoint
-        self.network, self.head = checkpoint.network, checkpoint.network.heads["classes"]
-        self.passages = Passages.of(data.rows, checkpoint, truncate)
-        self.lengths = self.passages.row_lengths
+        self.training, self.data, self.checkpoint, self.task = training, data, checkpoint, data.task
+        self.network, self.tuning = checkpoint.network, tuning_of(checkpoint.network.body)
+        self.head = self.network.heads[self.task.head] if self.task.head else None
+        self.inputs: Inputs = self.task.inputs(data.examples.rows, truncate)
+        self.targets, self.costs = self.task.targets(data.examples, self.inputs), self.inputs.costs
         # Seconds to read one token, for planning. A training step takes three times as long.
-        self.token_seconds = reading_flops(self.network.body.config) / training.runtime.flops()
-        self.frozen: np.ndarray | None = None  # every row's features, while the body is untouched
+        self.token_seconds = self.tuning.flops / training.flops
+        self.known: dict[int, np.ndarray] = {}  # each row's features, while the body stays as it is
 
-    def features(self, rows: np.ndarray) -> np.ndarray:
+    def sample(self, rows: np.ndarray) -> Sample:
         """What the head's last layer sees of these rows."""
-        if self.frozen is not None:
-            return self.frozen[rows]
-        model, parts = Classifier(self.checkpoint, self.training.runtime, self.checkpoint.record["base"]), []
-        with progress("Reading") as show:
-            for part in fill(self.lengths[rows], 8 * self.training.pass_tokens):
-                parts.append(model.pooled(self.passages.select(rows[part])))
-                show(part.stop / len(rows), f"{part.stop:,} rows")
-        vectors = np.concatenate(parts)
-        with torch.no_grad():
-            return self.head.features(torch.from_numpy(vectors).to(self.head.output.weight)).cpu().numpy()
+        runtime, new = self.training.runtime, np.array([row for row in rows.tolist() if row not in self.known], int)
+        body = prepared(self.network.body, runtime) if len(new) else None
+        with progress("Reading") as show, torch.no_grad():
+            for part in fill(self.costs[new], 8 * self.training.pass_tokens):
+                chosen = self.inputs.select(new[part])
+                vectors = torch.from_numpy(chosen.read(body, runtime))
+                if self.head is not None:
+                    vectors = self.head.features(vectors.to(self.head.output.weight.device)).cpu()
+                self.known |= zip(new[part].tolist(), np.split(vectors.numpy(), chosen.units.starts[1:-1]), strict=True)
+                show(part.stop / len(new), f"{part.stop:,} rows")
+        units, layout = self.inputs.units.take(rows)
+        return Sample(np.concatenate([self.known[row] for row in rows.tolist()]), self.targets[units], layout)
+
+    def probe(self) -> Probe:
+        assert self.head is not None
+        return Probe(*(one.detach().cpu().numpy().copy() for one in self.head.output.parameters()))
 
     def set_head(self, probe: Probe, factor: float = 1.0) -> None:
-        self.head.output.weight.data.copy_(torch.from_numpy(probe.weight * factor))
-        self.head.output.bias.data.copy_(torch.from_numpy(probe.bias * factor))
+        assert self.head is not None
+        for parameter, values in zip(self.head.output.parameters(), (probe.weight, probe.bias), strict=True):
+            parameter.data.copy_(torch.from_numpy(values * factor))
 
-    def start(self, freeze: bool) -> dict[str, Any]:
-        """Fits the probe, and returns the plan for the rest."""
-        data, budget, seconds = self.data, self.training.budget, self.lengths.sum() * self.token_seconds
+    def plan(self, freeze: bool) -> dict[str, Any]:
+        data, budget, seconds = self.data, self.training.budget, self.costs.sum() * self.token_seconds
         if not budget:
-            steps_per_epoch = math.ceil(len(data.trained) / STEP_ROWS)
-            budget = Budget(epochs=int(np.clip(round(600 / steps_per_epoch), 2, 4)))
-            freeze |= len(data.held) < ENOUGH_TO_JUDGE or len(data.trained) <= FEW_A_CLASS * len(data.classes)
+            epochs = round(self.task.fewest_steps * STEP_ROWS / len(data.trained))
+            budget = Budget(epochs=int(np.clip(epochs, *self.tuning.epochs)))
+            freeze |= len(data.held) < ENOUGH_TO_JUDGE or self.task.too_few_to_tune(len(data.trained))
             if not freeze and (whole := seconds * (1 + 2 * (budget.epochs or 0))) > 60 * DEFAULT_MINUTES:
                 say(f"  {budget} would take about {duration(whole)}; ask for them with --epochs")
                 budget = Budget(DEFAULT_MINUTES)
-        # The probe gets a random part of the rows if reading them all would take much of the budget.
+        # The share of the rows that there is time to read before tuning.
         share = min((0.8 if freeze else 0.2) * 60 * budget.minutes / seconds, 1) if budget.minutes else 1
-        rows = data.trained
-        if share < 1 or (len(rows) > MOST_FOR_LINEAR and not freeze):
-            share = min(share, MOST_FOR_LINEAR / len(rows))
-            picked = hold_out(
-                [data.rows[row] for row in rows], data.truth[rows].tolist(), 1 - share, self.training.seed
-            )
-            rows = rows[~picked]
-        else:
-            self.frozen = self.features(np.arange(len(data.rows)))
-        vectors, truth = self.features(rows), data.truth[rows]
-        strength = best_strength(vectors, truth, len(data.classes), math.inf if freeze else MOST_STRENGTH)
-        self.set_head(Probe.fit(vectors, truth, len(data.classes), strength))
-        refit = self.training.valid is None and len(data.rows) < FEW_LABELS and share == 1
-        return {"budget": budget.limits, "freeze": freeze, "strength": strength, "refit": refit}
+        whole_epoch = (
+            share == 1
+            and (budget.total_steps(len(data.trained) // STEP_ROWS) or math.inf) >= len(data.trained) // STEP_ROWS
+        )
+        refit = self.training.valid is None and len(data.examples) < FEW_LABELS and share == 1
+        return {
+            "budget": budget.limits,
+            "freeze": freeze,
+            "share": share,
+            "advance": whole_epoch and not freeze,
+            "refit": refit,
+        }
+
+    def advance(self) -> None:
+        """Runs the blocks that stay as they are once, where their results fit in memory."""
+        body, runtime = self.network.body, self.training.runtime
+        if self.tuning.depth:
+            exact = body.config.norm_first or runtime.precision == "fp32"  # only a normalised stream suits 16 bits
+            dtype = np.dtype(np.float32 if exact else np.float16)
+            if self.costs.sum() * body.config.width * dtype.itemsize <= MOST_KEPT:
+                self.inputs = self.inputs.advanced(prepared(body, runtime), runtime, self.tuning.depth, dtype)
+
+    def fit_probe(self, few: bool) -> None:
+        """On the training rows or, if it is only a start for tuning, on a `few` of them."""
+        data, plan, rows = self.data, self.checkpoint.record["plan"], self.data.trained
+        outputs, units = self.task.head_config().outputs, self.inputs.units.lengths[rows].sum()
+        share = min(plan["share"], MOST_PROBED / (4 * units * self.network.body.config.width))
+        if few and not plan["refit"]:
+            share = min(share, max(1000, 60 * outputs) / len(rows), 20_000 / units)
+        examples = data.examples.take(rows)
+        strata = np.unique(list(map(repr, self.task.strata(examples))), return_inverse=True)[1]
+        if share < 1:
+            picked = ~hold_out([[str(row)] for row in rows], strata.tolist(), 1 - share, self.training.seed)
+            rows, strata = rows[picked], strata[picked]
+        sample = self.sample(rows)
+        plan["strength"] = best_strength(sample, strata, self.task.loss, outputs, MOST_STRENGTH if few else math.inf)
+        self.set_head(Probe.fit(sample, self.task.loss, outputs, plan["strength"]))
 
     def job(self) -> Job:
-        data, training, config = self.data, self.training, self.network.body.config
-        tuned = partial(logits_of, training.runtime.for_training(self.network), self.checkpoint.settings.pooling)
-        self.network.requires_grad_(False)
-        top = self.network.body.blocks[-max(config.layers // 2, 3) :]  # tuning the lower half too gains nothing
-        blocks, head = list(top.requires_grad_().parameters()), self.head.output.requires_grad_()
-        rate = BODY_RATE * min(384 / config.width * (6 / config.layers) ** 0.5, 2)
-        optimiser = Optimiser([Group(blocks, rate, 0.01), Group(list(head.parameters()), HEAD_RATE)])
-        order = Order(len(data.trained), int(np.clip(4096 // self.lengths.mean(), 8, STEP_ROWS)), training.seed)
-        most_windows = max(2 * training.pass_tokens // self.checkpoint.settings.window, 1)
+        data, training, task, plan = self.data, self.training, self.task, self.checkpoint.record["plan"]
+        tuned = training.runtime.for_training(self.network.requires_grad_(False))
+        groups = [*([] if plan["freeze"] else self.tuning.groups), *self.tuning.with_head]
+        groups += [Group(list(self.head.output.parameters()), HEAD_RATE)] if self.head else []
+        optimiser = Optimiser(groups)
+        for parameter in optimiser.parameters:
+            parameter.requires_grad_()
+        order = training.order(len(data.trained), int(np.clip(4096 // self.costs.mean(), 8, STEP_ROWS)))
 
-        def split(rows: np.ndarray, seed: int = 0) -> list[tuple[Passages, np.ndarray]]:
-            parts = [rows[part] for part in fill(self.lengths[rows], training.pass_tokens)]
-            return [(self.passages.select(part, most_windows, seed), data.truth[part]) for part in parts]
+        def split(rows: np.ndarray, seed: int = 0) -> list[Inputs]:
+            parts = fill(self.costs[rows], training.pass_tokens)
+            return [self.inputs.select(rows[part], 2 * training.pass_tokens, seed) for part in parts]
 
-        def objective(batch: tuple[Passages, np.ndarray]) -> tuple[Tensor, float]:
-            return cross_entropy(tuned(batch[0]), batch[1], SMOOTHING).sum(), len(batch[1])
+        def objective(inputs: Inputs) -> tuple[Tensor, float]:
+            vectors = inputs.through(tuned.body, training.runtime)
+            logits = tuned.heads[task.head](vectors) if task.head else vectors
+            return task.loss(logits, self.targets[inputs.numbers], inputs.units, tuning=True)
 
         def validate() -> float:
-            # Tuning makes a model overconfident before it makes it wrong, and confidence can be mended.
-            logits = torch.cat([tuned(passages) for passages, _ in split(data.held)]).float().cpu().numpy()
-            return calibrated_error(logits, data.truth[data.held]) if np.isfinite(logits).all() else math.nan
+            self.known.clear()
+            held = self.sample(data.held)
+            logits = self.probe()(held.vectors) if self.head else held.vectors
+            return task.error(logits, held.targets, held.units) if np.isfinite(logits).all() else math.nan
 
-        reread = self.lengths.sum() if self.checkpoint.record["plan"]["refit"] else self.lengths[data.held].sum()
+        reread = self.costs.sum() if plan["refit"] else self.costs[data.held].sum()
         return Job(
             self.network,
             [Phase(objective, optimiser)],
@@ -137,37 +160,40 @@ class FineTuning:
             validations=1,
             warm_up=0.1,
             cool_down=0.9,
-            closing_seconds=1 + reread * self.token_seconds,
+            closing_seconds=2 + reread * self.token_seconds,
         )
 
-    def conclude(self) -> dict[str, Any] | None:
+    def conclude(self, tuned: bool) -> tuple[dict[str, Any] | None, list[Exhibit]]:
         """Scores the held-out rows, calibrates on them, and only then lets the head learn from them."""
-        data, plan = self.data, self.checkpoint.record["plan"]
+        data, task, plan = self.data, self.task, self.checkpoint.record["plan"]
         if not len(data.held):
-            return None
-        fit = partial(Probe.fit, classes=len(data.classes), strength=plan["strength"])
-        if plan["refit"]:
-            vectors = self.features(np.arange(len(data.rows)))
-            probe, held_vectors = fit(vectors[data.trained], data.truth[data.trained]), vectors[data.held]
-        else:
-            probe = Probe(*(one.detach().cpu().numpy() for one in self.head.output.parameters()))
-            held_vectors = self.features(data.held)
-        logits, truth = probe(held_vectors), data.truth[data.held]
-        factor = calibrate(logits, truth)
-        self.set_head(fit(vectors, data.truth) if plan["refit"] else probe, factor)
-        return classification_scores(softmax(logits * factor, axis=1), truth) | self.checkpoint.record["baseline"]
+            return None, []
+        held, examples = self.sample(data.held), data.examples.take(data.held)
+        logits = held.vectors
+        if self.head is not None:
+            probe, outputs = self.probe(), task.head_config().outputs
+            logits = probe(held.vectors)
+            factor = task.calibration(logits, held.targets, held.units)
+            if plan["refit"] and not tuned and "strength" in plan:
+                everything = self.sample(np.arange(len(data.examples)))
+                probe = Probe.fit(everything, task.loss, outputs, plan["strength"], probe)
+            self.set_head(probe, factor)
+            logits = logits * factor
+        self.checkpoint.settings = replace(self.checkpoint.settings, **task.conclude(logits, held.targets))
+        results = task.results(logits, self.inputs.select(data.held), examples.rows)
+        return task.scores(results, examples) | self.checkpoint.record["baseline"], task.exhibits(results, examples)
 
 
 def _baseline(data: Labelled) -> dict[str, Any]:
     if not len(data.held):
         return {}
-    trained = np.random.default_rng(0).permutation(data.trained)[:MOST_FOR_LINEAR]
-    texts, tests = ([" ".join(data.rows[row]) for row in rows] for rows in (trained, data.held))
-    accuracy = baseline_accuracy(texts, data.truth[trained], tests, data.truth[data.held])
-    return {
-        "baseline": BASELINE + (f", on {len(trained):,} of the rows" if len(trained) < len(data.trained) else ""),
-        "baseline_accuracy": accuracy,
-    }
+    rows, codec = np.random.default_rng(0).permutation(data.trained)[:MOST_FOR_BASELINE], data.task.checkpoint.codec
+    trained, held = data.examples.take(rows), data.examples.take(data.held)
+    if not data.task.checkpoint.reads_text:
+        trained, held = (replace(part, rows=list(codec.flat(np.stack(part.rows)))) for part in (trained, held))
+    name, score = data.task.baseline(trained, held)
+    name += f", on {len(rows):,} of the rows" if len(rows) < len(data.trained) else ""
+    return {"baseline": name, f"baseline_{data.task.measure}": score}
 
 
 def finetune(
@@ -175,33 +201,43 @@ def finetune(
     base: Checkpoint,
     base_name: str,
     label: str | None,
-    task: str | None,
+    task_name: str | None,
+    label_sep: str | None,
     freeze: bool,
     truncate: bool,
 ) -> Checkpoint:
-    data, saved = read_labelled(training, label, task), training.run.saved
-    request = training.request(data=data.digest(), model=base_name, freeze=freeze, truncate=truncate)
+    data, saved = read_labelled(training, base, label, task_name, label_sep), training.run.saved
+    task, head = data.task, data.task.head
+    request = training.request(data=data.digest(), model=base_name, task=task.name, freeze=freeze, truncate=truncate)
     if saved and training.run.state is None:
         return saved
-    say(f"  {counted(len(data.rows), 'labelled row')} in {len(data.classes):,} classes, {len(data.held):,} held out")
-    if saved:
-        checkpoint = saved
-    else:
-        network = Network(copy.deepcopy(base.network.body), {"classes": HeadConfig(len(data.classes), norm=True)})
-        settings = replace(
-            base.settings, labels=tuple(data.classes), text_columns=tuple(data.columns), label_column=data.label
-        )
+    say(f"  {task.name}: {counted(len(data.examples), 'labelled row')}, {task.describe()}, {len(data.held):,} held out")
+    # Where a head answers questions already, it knows more than a probe could learn from a few of them.
+    inherited = head == "span" and head in base.network.heads
+    if not (checkpoint := saved):
+        configs = {head: base.network.head_configs[head] if inherited else task.head_config()} if head else {}
+        network = Network(copy.deepcopy(base.network.body), configs)
+        if inherited:
+            network.heads[head] = copy.deepcopy(base.network.heads[head])
         record = {"base": base_name, "request": request, "baseline": _baseline(data)}
-        checkpoint = Checkpoint("classifier", network, base.tokenizer, settings, record)
-    tuning = FineTuning(training, data, checkpoint, truncate)
-    if not saved:
-        checkpoint.record["plan"] = tuning.start(freeze)
-    plan = checkpoint.record["plan"]
+        checkpoint = replace(task.checkpoint, network=network, record=record, report=None)
+    task.checkpoint, tuning = checkpoint, FineTuning(training, data, checkpoint, truncate)
+    plan = checkpoint.record["plan"] = saved.record["plan"] if saved else tuning.plan(freeze)
+    loops, probed = not plan["freeze"] or bool(tuning.tuning.with_head), bool(head) and not inherited
+    if plan["advance"]:
+        tuning.advance()
+    if probed and not saved:
+        tuning.fit_probe(few=not plan["freeze"])
     if plan["freeze"]:
-        say("Fitted a head on the frozen vectors" + ("" if freeze else ": too few labels for tuning the rest to help"))
-    else:
+        say("The body stays frozen" + ("" if freeze else ": there are too few labels for tuning it to help"))
+    tuned = False
+    if loops:
         say(f"{'Resuming' if saved else 'Fine-tuning'} for {Budget(**plan['budget'])}")
-        if training.fit(checkpoint, tuning.job()).kept_step != 0:
-            tuning.frozen = None
-    training.finish(checkpoint, tuning.conclude())
+        history = training.fit(checkpoint, tuning.job())
+        tuned = history.kept_step != 0
+        if history.kept_step != history.steps:
+            tuning.known.clear()
+        if probed and not tuned and not plan["freeze"]:
+            tuning.fit_probe(few=False)
+    training.finish(checkpoint, *tuning.conclude(tuned))
     return checkpoint

@@ -24,7 +24,7 @@ from ..decoding.sampling import Sampling, sample
 from ..errors import UserError
 from ..nn import Batch
 from ..ops import Layout
-from .text import Columns, announce
+from .inputs import Columns, announce
 from .writer import Lesson, Writer, check_search
 
 LONGEST_SCORED = 1024
@@ -124,7 +124,9 @@ class Gpt(Writer):
         """Loss and perplexity for each token, and bits per byte, which compares across vocabularies."""
         table, settings = read(data, ReadOptions.of(reading)), self.checkpoint.settings
         documents = Verbatim(
-            table, self.columns(table, text, ignore), run_on=self.record.get("plan", {}).get("running")
+            table,
+            self.reader("evaluate", table, text, ignore).columns,
+            run_on=self.record.get("plan", {}).get("running"),
         )
         announce(table, **documents.roles())
         corpus = Corpus(documents, self.tokenizer, partial(cut_documents, settings, documents.run_on))

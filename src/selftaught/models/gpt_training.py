@@ -11,7 +11,7 @@ import torch
 from ..checkpoints.checkpoint import Checkpoint, Settings
 from ..data.corpus import Document
 from ..data.documents import Documents, Verbatim
-from ..data.packing import Order, fill
+from ..data.packing import fill
 from ..data.table import Table
 from ..data.tokenizer import END_OF_TEXT, Ids, Tokenizer
 from ..nn import HeadConfig, Network, Transformer, TransformerConfig
@@ -85,7 +85,7 @@ class GptTraining(Pretraining):
             self.sampler(self.corpus.log_frequencies()),
         )
         window = min(settings.window, LONGEST_ADAPTED) if self.base else settings.window
-        order = Order(-(-len(tokens) // window), max(self.plan["step_tokens"] // window, 1), training.seed)
+        order = training.order(-(-len(tokens) // window), max(self.plan["step_tokens"] // window, 1))
         pass_tokens = training.pass_tokens // (1 if sampler else 4)  # the logits of a whole vocabulary are large
 
         def lessons(step: int) -> list[Lesson]:
@@ -111,7 +111,7 @@ class GptTraining(Pretraining):
             training.seed,
             partial(mean_loss, tuned, checked) if len(self.held_out.tokens) >= 200 else None,
             validations=4 if self.plan["epochs"] < 3 else 10,  # with many epochs, the best may come early
-            closing_seconds=0.3 + scoring / training.runtime.flops(),
+            closing_seconds=0.3 + scoring / training.flops,
         )
 
     def scores(self, checkpoint: Checkpoint) -> dict[str, Any]:

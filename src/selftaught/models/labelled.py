@@ -1,67 +1,38 @@
-"""Labelled rows: reading them, numbering their classes, and choosing those to hold out."""
+"""Labelled rows: which task they pose, and which of them to hold out."""
 
 import hashlib
-import math
-import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from ..console import say
-from ..data.columns import find_column, label_column, label_key, merge_labels, text_or_pair_columns
+from ..checkpoints.checkpoint import TASK_KINDS, Checkpoint
+from ..data.columns import label_column, match_column
 from ..data.splitting import hold_out, lot
-from ..data.table import Table, counted, listed
+from ..data.table import cell_text, listed
+from ..data.values import Spelling
 from ..errors import UserError
-from .passages import Row
-from .text import announce
+from .inputs import reader_for
+from .tasks import TASKS, Examples, Task
+from .tasks.answer import NAMES, named
+from .tasks.tag import tag_columns
 from .training import Training
 
-
-def labelled_rows(table: Table, columns: Sequence[str], label: str) -> tuple[list[Row], list[str]]:
-    """The rows that have both a text and a label."""
-    announce(table, text=columns, label=[label])
-    rows = [row for batch in table.strings([*columns, label]) for row in batch]
-    kept = [row for row in rows if row[-1].strip() and any(map(str.strip, row[:-1]))]
-    if not kept:
-        raise UserError(f"{table.name} has no row with both a text and a label in {label!r}.")
-    if len(kept) < len(rows):
-        say(f"  left out {counted(len(rows) - len(kept), 'row')} with no label or no text")
-    return [row[:-1] for row in kept], merge_labels([row[-1] for row in kept])
-
-
-def class_numbers(labels: Sequence[str], classes: Sequence[str], source: str, strict: bool = False) -> np.ndarray:
-    """Each label's place among the classes. Labels that are none of them are numbered past the end."""
-    places = {label_key(name): place for place, name in enumerate(classes)}
-    unknown = sorted({label for label in labels if label_key(label) not in places})
-    if len(unknown) == len(set(labels)):
-        raise UserError(f"{source} has the labels {listed(unknown, 5)}, but the model's are {listed(classes, 5)}.")
-    if unknown and strict:
-        raise UserError(f"{source} has labels that the training data lacks: {listed(unknown, 5)}. Add or remove them.")
-    if unknown:
-        say(f"  the model does not know {listed(unknown, 5)}; those rows count as mistakes")
-    places |= {label_key(name): len(classes) + place for place, name in enumerate(unknown)}
-    return np.array([places[label_key(label)] for label in labels])
+MOST_NUMBERED_CLASSES = 20  # distinct numbers that are classes, whatever they are
 
 
 @dataclass
 class Labelled:
-    columns: list[str]
-    label: str
-    rows: list[Row]
-    classes: list[Any]
-    truth: np.ndarray
+    task: Task
+    examples: Examples
     trained: np.ndarray  # row numbers
     held: np.ndarray
 
     def digest(self) -> str:
-        content = self.rows, self.classes, self.truth.tolist(), self.held.tolist()
-        return hashlib.sha256(repr(content).encode()).hexdigest()
-
-
-def _natural(label: str) -> tuple[float, str]:
-    return (int(label), "") if re.fullmatch(r"-?\d{1,18}", label) else (math.inf, label)
+        digest = hashlib.sha256(repr((self.examples.truth, self.held.tolist())).encode())
+        for row in self.examples.rows:
+            digest.update(repr(row).encode() if isinstance(row, tuple) else row.tobytes())
+        return digest.hexdigest()
 
 
 def _held_out_share(rows: int) -> float:
@@ -69,36 +40,81 @@ def _held_out_share(rows: int) -> float:
     return min(max(250 / rows, 0.05), 0.15, 2000 / rows)
 
 
-def read_labelled(training: Training, label: str | None, task: str | None) -> Labelled:
+def _infer_task(training: Training, base: Checkpoint, label: str | None) -> str:
+    table, ignore = training.table, list(training.ignore)
+    if base.reads_text and all(named(table, names) for names in NAMES) and label in (None, named(table, NAMES[2])):
+        return "answer"
+    if base.reads_text and (tagged := tag_columns(table)) and (label is None or match_column(table, label) in tagged):
+        return "tag"
+    read = reader_for(base, table, training.text, ignore, label).columns
+    if base.reads_text and len(read) == len(table.columns) == 2:
+        return "similarity"
+    column, sample = label_column(table, label, text=read, ignore=ignore), table.sample()
+    if any(isinstance(cell, list | tuple | np.ndarray) for cell in sample[column]):
+        return "multilabel"
+    parser, names = (
+        Spelling(table, sample).numbers(column),
+        [text for cell in sample[column] if (text := cell_text(cell))],
+    )
+    values, distinct = np.unique((numbers := parser(sample[column]))[~np.isnan(numbers)]), sorted(set(names))
+    repeating = len(distinct) <= max(0.8 * len(names), MOST_NUMBERED_CLASSES)
+    if parser.unread <= 0.05 * len(names) and len(values) > 2:
+        whole = not (values % 1).any()
+        numbered = values[0] in (0, 1) and np.ptp(values) < 1.1 * len(values) and len(names) >= 3 * len(values)
+        if not whole or (len(values) > MOST_NUMBERED_CLASSES and not repeating):
+            return "similarity" if base.reads_text and len(read) == 2 else "regress"
+        if len(values) > MOST_NUMBERED_CLASSES and not numbered:
+            raise UserError(
+                f"{table.name}: {column!r} holds whole numbers ({listed(distinct, 3)}), which could be amounts or "
+                "the names of classes. Give --task regress or --task classify."
+            )
+    if not repeating:
+        raise UserError(
+            f"{table.name}: {column!r} has {len(distinct):,} values in {len(names):,} rows ({listed(distinct, 3)}), "
+            "which do not look like classes. Name another column with --label, or insist with --task classify."
+        )
+    for mark in ",;|":
+        parts = [{part.strip() for part in name.split(mark)} for name in distinct if mark in name]
+        if len(parts) > 1 and all(one <= set(distinct) for one in parts):
+            raise UserError(
+                f"{table.name}: {column!r} seems to hold several labels a row. "
+                f"Give --label-sep '{mark}', or --task classify to take each cell whole."
+            )
+    return "classify"
+
+
+def read_labelled(
+    training: Training, base: Checkpoint, label: str | None, name: str | None, separator: str | None
+) -> Labelled:
+    """The task's checkpoint is `base` with the task's kind and settings."""
     table, ignore = training.table, list(training.ignore)
     if not len(table):
         raise UserError(f"{table.name} has no rows. Give a table with a text and a label in each row.")
-    columns = text_or_pair_columns(table, training.text, ignore, label=label)
-    column = label_column(table, label, text=columns, ignore=ignore)
-    rows, labels = labelled_rows(table, columns, column)
-    classes = sorted(set(labels), key=_natural)
-    if len(classes) < 2:
-        raise UserError(
-            f"{table.name}: every label in {column!r} is {classes[0]!r}. A classifier needs two classes or more."
+    if separator is not None and (name not in (None, "classify") or not separator):
+        raise UserError("--label-sep takes the mark between the labels of one row, and goes only with --task classify.")
+    base = replace(base, settings=replace(base.settings.untuned(), label_sep=separator))
+    if not base.reads_text:
+        label = label_column(table, label, ignore=ignore, text=base.codec.never_labels(table))
+    name = "multilabel" if separator else name or _infer_task(training, base, label)
+    task = TASKS[name](base)
+    if task.for_text_only and not base.reads_text:
+        raise UserError(f"--task {name} needs a model of text. This one can classify or regress.")
+    reader = task.reader(table, training.text, ignore, label)
+    column = task.label_column(table, label, reader.columns, ignore)
+    examples = task.examples(table, reader, column)
+    learned: Any = {"task": name, "text_columns": tuple(reader.columns), "label_column": column} | task.learn(examples)
+    task.checkpoint = replace(base, kind=TASK_KINDS[name], settings=replace(base.settings, **learned))
+    identities = list(map(task.identity, examples.rows))
+    if (valid := training.valid) is None:
+        held = hold_out(
+            identities, task.strata(examples), _held_out_share(len(set(map(tuple, identities)))), training.seed
         )
-    measured = len(classes) > 20 and any(re.fullmatch(r"-?\d*[.,]\d+", name) for name in classes)
-    if task is None and (measured or len(classes) > max(0.8 * len(rows), 20)):
-        raise UserError(
-            f"{table.name}: {column!r} has {len(classes):,} values in {len(rows):,} rows ({listed(classes, 3)}), "
-            "which do not look like classes. Name another column with --label, or insist with --task classify."
-        )
-    truth = class_numbers(labels, classes, table.name)
-    if training.valid is None:
-        held = hold_out(rows, truth.tolist(), _held_out_share(len(rows)), training.seed)
-        trained = ~held
-    else:
-        valid = training.valid
-        more, labels = labelled_rows(valid, [find_column(valid, name) for name in columns], find_column(valid, column))
-        lots, held = {lot(row, 0) for row in more}, np.arange(len(rows) + len(more)) >= len(rows)
-        rows, truth = rows + more, np.concatenate([truth, class_numbers(labels, classes, valid.name, strict=True)])
-        trained = np.array([lot(row, 0) not in lots for row in rows])
-        training.left_out_as_seen(int((~held & ~trained).sum()), len(set(truth[trained])) > 1)
-    cells = [cell for batch in table.batches() for cell in batch[column] if cell is not None]
-    typed = not any(isinstance(cell, str) for cell in cells) and all(re.fullmatch(r"-?\d+", name) for name in classes)
-    names: list[Any] = list(map(int, classes)) if typed else classes
-    return Labelled(columns, column, rows, names, truth, np.flatnonzero(trained), np.flatnonzero(held))
+        return Labelled(task, examples, np.flatnonzero(~held), np.flatnonzero(held))
+    reader = task.reader(valid, None, (), column and match_column(valid, column))
+    more = task.examples(valid, reader, column and task.label_column(valid, column, reader.columns, ()))
+    task.check(more, strict=True)
+    lots = {lot(task.identity(row), 0) for row in more.rows}
+    trained = np.flatnonzero([lot(identity, 0) not in lots for identity in identities])
+    training.left_out_as_seen(len(examples) - len(trained), len(trained) > 1)
+    joined = Examples(examples.rows + more.rows, examples.truth + more.truth, examples.source)
+    return Labelled(task, joined, trained, np.arange(len(examples), len(joined)))

@@ -147,10 +147,10 @@ def next_sentence_vectors(network: Network, hidden: Tensor, batch: MaskedBatch) 
     return vectors[torch.as_tensor(paired, device=hidden.device)], batch.follows[paired]
 
 
-def matching_loss(vectors: Tensor) -> Tensor:
+def matching_loss(vectors: Tensor, sharpness: float = SHARPNESS) -> Tensor:
     """(2 · passages, width): each half of a passage must pick out its other half among all in the batch."""
     first, second = functional.normalize(vectors.float(), dim=1).unflatten(0, (-1, 2)).unbind(1)
-    logits, own = SHARPNESS * first @ second.T, torch.arange(len(first), device=vectors.device)
+    logits, own = sharpness * first @ second.T, torch.arange(len(first), device=vectors.device)
     return (functional.cross_entropy(logits, own) + functional.cross_entropy(logits.T, own)) / 2
 
 

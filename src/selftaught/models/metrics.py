@@ -13,19 +13,36 @@ def interval(right: int, total: int) -> list[float]:
     return [(centre + sign * spread) / (1 + z * z / total) for sign in (-1, 1)]
 
 
+def share(name: str, right: Any) -> dict[str, Any]:
+    return {name: float(np.mean(right)), f"{name}_interval": interval(int(np.sum(right)), len(right))}
+
+
 def classification_scores(probabilities: np.ndarray, truth: np.ndarray) -> dict[str, Any]:
     """`truth` holds class numbers. A number past the last class is a label that the model does not know."""
     from sklearn.metrics import f1_score, roc_auc_score
 
     predicted, known = probabilities.argmax(1), truth < probabilities.shape[1]
-    right = int((predicted == truth).sum())
-    scores = {
-        "accuracy": right / len(truth),
-        "accuracy_interval": interval(right, len(truth)),
+    scores = share("accuracy", predicted == truth) | {
         "f1": float(f1_score(truth, predicted, average="macro", zero_division=0)),
         "loss": float(-np.log(probabilities[known, truth[known]].clip(1e-12)).mean()),
         "rows": len(truth),
     }
     if probabilities.shape[1] == 2 and set(truth) == {0, 1}:
+        scores["macro_f1"], scores["f1"] = scores["f1"], float(f1_score(truth, predicted, zero_division=0))
         scores["roc_auc"] = float(roc_auc_score(truth, probabilities[:, 1]))
     return scores
+
+
+def regression_scores(predicted: np.ndarray, truth: np.ndarray) -> dict[str, Any]:
+    """A correlation with something constant counts as 0."""
+    from scipy.stats import rankdata
+
+    errors, varies = predicted - truth, np.ptp(predicted) > 0 and np.ptp(truth) > 0
+    return {
+        "rmse": float(np.sqrt(np.square(errors).mean())),
+        "mae": float(np.abs(errors).mean()),
+        "r2": float(1 - np.square(errors).mean() / truth.var()) if np.ptp(truth) else 0.0,
+        "pearson": float(np.corrcoef(predicted, truth)[0, 1]) if varies else 0.0,
+        "spearman": float(np.corrcoef(rankdata(predicted), rankdata(truth))[0, 1]) if varies else 0.0,
+        "rows": len(truth),
+    }

@@ -12,7 +12,7 @@ from ..checkpoints.checkpoint import Checkpoint
 from ..checkpoints.run import open_run
 from ..console import say
 from ..errors import UserError
-from ..nn import Head
+from ..nn import Head, Transformer
 from ..ops.runtime import Runtime
 
 VERBS = ("predict", "predict_proba", "embed", "fill", "follows", "generate", "translate", "evaluate", "tokenize")
@@ -20,6 +20,13 @@ VERBS = ("predict", "predict_proba", "embed", "fill", "follows", "generate", "tr
 
 class UnsuitableVerb(UserError, AttributeError):
     """Also an AttributeError, so that `hasattr(model, verb)` answers rightly."""
+
+
+def prepared(part: Any, runtime: Runtime, fine_rows: bool = False) -> Any:
+    """A Transformer or a head with its weights packed. Other networks need tensors between their ops."""
+    if isinstance(part, Transformer | Head):
+        return runtime.for_inference(part, fine_rows)
+    return runtime.for_training(part.eval())
 
 
 class Model:
@@ -76,7 +83,7 @@ class Model:
         """A part of the network, made ready for inference when it is first needed."""
         with self._lock:
             if part not in self._ready:
-                self._ready[part] = self.runtime.for_inference(part, self._needs_fine_rows(part))
+                self._ready[part] = prepared(part, self.runtime, self._needs_fine_rows(part))
             return self._ready[part]
 
     def _note(self, topic: str, message: str) -> None:
@@ -90,8 +97,8 @@ class Model:
         return isinstance(part, Head)
 
     def _unsuitable(self, verb: str, reason: str) -> UnsuitableVerb:
-        verb = verb.removesuffix("_proba")
-        remedy = " To predict, finetune it on labelled data first." if verb.startswith("predict") else ""
+        untuned = verb.startswith("predict") and "predict" not in self.verbs
+        remedy = " To predict, finetune it on labelled data first." if untuned else ""
         return UnsuitableVerb(
             f"`{verb}` does not suit {self.name}: {reason}. Its verbs are {', '.join(self.verbs)}.{remedy}"
         )

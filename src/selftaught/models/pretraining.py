@@ -16,12 +16,12 @@ from ..data.documents import Documents
 from ..data.table import Table
 from ..data.tokenizer import Ids, Tokenizer, train_tokenizer
 from ..errors import UserError
-from ..nn import Network, TransformerConfig
+from ..nn import Network
 from ..training.budget import Budget
 from ..training.loop import Job
+from .inputs import announce
 from .recipes import LADDER, SIZES, Recipe, block_weights
 from .shortlist import Sampler
-from .text import announce
 from .training import Training
 
 DEFAULT_MINUTES, FEWEST_STEPS = 10, 200
@@ -50,8 +50,11 @@ class Pretraining(ABC):
     tokens_per_weight: ClassVar[float] = 5  # that a larger network must get before it is worth its cost
 
     def __init__(self, training: Training, choices: Choices, base: Checkpoint | None) -> None:
-        if base is not None and base.kind != self.kind and (base.kind, self.kind) != ("classifier", "bert"):
-            raise UserError(f"{choices.base_name} is a {base.kind}, so `train {self.kind}` cannot go on from it.")
+        encoder = base is not None and base.settings.task and "mask" in getattr(base.codec, "roles", ())
+        if base is not None and base.kind != self.kind and not (encoder and self.kind == "bert"):
+            raise UserError(
+                f"{choices.base_name} is of the kind {base.kind!r}, so `train {self.kind}` cannot go on from it."
+            )
         self.training, self.choices, self.base = training, choices, base
         self.recipe, self.fast = (
             self.recipes["adapt" if base else choices.recipe],
@@ -67,14 +70,14 @@ class Pretraining(ABC):
         """The special tokens of a new vocabulary."""
 
     @abstractmethod
-    def shape(self, vocab_size: int, layers: int, width: int) -> TransformerConfig: ...
+    def shape(self, vocab_size: int, layers: int, width: int) -> Any: ...
 
     @abstractmethod
     def cut(self, tokenizer: Tokenizer, documents: list[Document]) -> list[list[Ids]]:
         """Each document's spans."""
 
     @abstractmethod
-    def new_network(self, config: TransformerConfig) -> Network: ...
+    def new_network(self, config: Any) -> Network: ...
 
     @abstractmethod
     def adapted_network(self, base: Network) -> Network: ...
@@ -85,6 +88,16 @@ class Pretraining(ABC):
     @abstractmethod
     def scores(self, checkpoint: Checkpoint) -> dict[str, Any]:
         """On the held-out documents, with a baseline's."""
+
+    def vocabulary(self, sample: list[str], size: int) -> Tokenizer:
+        return self.base.tokenizer if self.base else train_tokenizer(sample, size, self.roles())
+
+    def vocabulary_size(self) -> int:
+        suited = np.clip(2 ** round(math.log2(6 * self.survey.size**0.5)), 1024, self.largest_vocabulary)
+        return self.choices.vocab_size or int(suited)
+
+    def base_settings(self, base: Checkpoint) -> Settings:
+        return base.settings.untuned() if base.settings.task else base.settings
 
     def complete(self, settings: Settings) -> Settings:
         return settings
@@ -125,8 +138,8 @@ class Pretraining(ABC):
             config = base.network.body.config if base else self._choose_shape()
             self.plan = self._plan(config)
             sample = [line for document in self.survey.sample for line in document]
-            self.tokenizer = base.tokenizer if base else train_tokenizer(sample, config.vocab_size, self.roles())
-            self.settings = self.complete(replace(base.settings, labels=()) if base else Settings(config.max_length))
+            self.tokenizer = self.vocabulary(sample, config.vocab_size)
+            self.settings = self.complete(self.base_settings(base) if base else Settings(config.max_length))
         self.corpus, self.held_out = (
             Corpus(documents, self.tokenizer, self.cut, training.run.folder)
             for documents in (self.survey.training(self.plan["share"]), self.held_documents)
@@ -157,30 +170,29 @@ class Pretraining(ABC):
         say(f"  {documents.describe()}")
         return survey
 
-    def _corpus_tokens(self, config: TransformerConfig) -> float:
+    def _corpus_tokens(self, config: Any) -> float:
         """An estimate: the text is not tokenised yet."""
-        return self.survey.size / np.interp(math.log2(config.vocab_size), [8, 10, 13], [1, 2.6, 4.5])
+        return self.survey.size / np.interp(math.log2(config.vocab_size or 8192), [8, 10, 13], [1, 2.6, 4.5])
 
-    def _tokens_seen(self, budget: Budget, config: TransformerConfig) -> float:
+    def _tokens_seen(self, budget: Budget, config: Any) -> float:
         if budget.minutes:
-            return 60 * budget.minutes * self.training.runtime.flops() / self.recipe.flops_per_token(config)
+            return 60 * budget.minutes * self.training.flops / self.recipe.flops_per_token(config)
         return (budget.steps or 0) * self.recipe.step_tokens + (budget.epochs or 0) * self._corpus_tokens(config)
 
-    def _choose_shape(self) -> TransformerConfig:
+    def _choose_shape(self) -> Any:
         """The largest network that both the budget and the corpus can feed."""
-        suited = np.clip(2 ** round(math.log2(6 * self.survey.size**0.5)), 1024, self.largest_vocabulary)
-        vocab_size, size = self.choices.vocab_size or int(suited), self.choices.size
+        vocab_size, size = self.vocabulary_size(), self.choices.size
         if vocab_size < 256:
             raise UserError("--vocab-size must be at least 256, one token for each byte.")
         shapes = [self.shape(vocab_size, *rung) for rung in ([SIZES[size]] if size else LADDER)]
 
-        def is_fed(config: TransformerConfig) -> bool:
+        def is_fed(config: Any) -> bool:
             seen = self._tokens_seen(self.training.budget or Budget(DEFAULT_MINUTES), config)
             return min(seen, 8 * self._corpus_tokens(config)) >= self.tokens_per_weight * block_weights(config)
 
         return next(filter(is_fed, reversed(shapes)), shapes[0])
 
-    def _plan(self, config: TransformerConfig) -> dict[str, Any]:
+    def _plan(self, config: Any) -> dict[str, Any]:
         """The choices that may depend on this machine's speed. A resumed run keeps them."""
         budget, recipe, tokens = self.training.budget, self.recipe, self._corpus_tokens(config)
         if not budget:
@@ -199,7 +211,7 @@ class Pretraining(ABC):
             "pairs": min(max(30 * seen, 2e6), 1e8),  # of tokens, to count for the first embeddings
         }
 
-    def _announce(self, config: TransformerConfig, resumed: bool) -> None:
+    def _announce(self, config: Any, resumed: bool) -> None:
         share = self.plan["share"]
         part = f" (a random {share:.1%} of the text, which is more than the time allows)" if share < 1 else ""
         say(

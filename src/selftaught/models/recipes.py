@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from torch import nn
 
-from ..nn import Network, Transformer, TransformerConfig
+from ..nn import BiLMConfig, Network, Transformer, TransformerConfig
 from ..ops import Linear
 from ..training.optimiser import Group, Optimiser
 from .shortlist import DRAWN
@@ -30,7 +30,8 @@ class Recipe:
         if self.muon_rate:
             inner = Group([], self.muon_rate, self.decay, muon=True)
         for name, parameter in network.named_parameters():
-            (vectors if parameter.dim() == 1 else inner if ".blocks." in name else tables).parameters.append(parameter)
+            hidden = ".blocks." in name or ".directions." in name or ".highways." in name
+            (vectors if parameter.dim() == 1 else inner if hidden else tables).parameters.append(parameter)
         return Optimiser([inner, tables, vectors])
 
     def flops_per_token(self, config: TransformerConfig) -> float:
@@ -42,11 +43,13 @@ def heads_for(width: int) -> int:
     return width // (32 if width < 256 else 64)
 
 
-def block_weights(config: TransformerConfig) -> int:
+def block_weights(config: TransformerConfig | BiLMConfig) -> int:
+    if isinstance(config, BiLMConfig):
+        return 2 * config.layers * 9 * config.projection * config.cells
     return config.layers * config.width * (4 * config.width + (2 + config.gated) * config.feed_forward)
 
 
-def reading_flops(config: TransformerConfig) -> float:
+def reading_flops(config: TransformerConfig | BiLMConfig) -> float:
     """For one token's forward pass, with an allowance for all that is not a matrix product."""
     return 2 * (block_weights(config) + 500 * config.layers * config.width)
 

@@ -2,40 +2,71 @@
 
 from typing import Any
 
+# A score that may be set beside a baseline's: its name, its format, and whether more is better.
+MEASURES = {
+    "chrf": ("chrF", ".1f", True),
+    "accuracy": ("accuracy", ".1%", True),
+    "f1": ("F1", ".1%", True),
+    "spearman": ("Spearman correlation", ".3f", True),
+    "rmse": ("root mean squared error", ".4g", False),
+    "error": ("reconstruction error", ".4g", False),
+    "patch_distance": ("distance between real and generated patches", ".3g", False),
+    "loss": ("loss", ".3f", False),
+}
+MORE_LABELS = "More labels, more unlabelled data or a published base model would help."
 
-def _share(scores: dict[str, Any], name: str, count: str) -> str:
-    low, high = scores[name.removesuffix("_accuracy") + "_interval"]
-    return f"{scores[name]:.1%} on {scores[count]:,} {count} (95% interval {low:.1%} to {high:.1%})"
+
+def measure_of(scores: dict[str, Any]) -> str:
+    return next(name for name in MEASURES if f"baseline_{name}" in scores)
+
+
+def shown(scores: dict[str, Any], key: str) -> str:
+    return format(scores[key], MEASURES[key.removeprefix("baseline_")][1])
+
+
+def baseline_wins(scores: dict[str, Any]) -> bool:
+    measure = measure_of(scores)
+    lead = scores[f"baseline_{measure}"] - scores[measure]
+    return lead > 0 if MEASURES[measure][2] else lead < 0
+
+
+def _within(interval: list[float]) -> str:
+    return f" (95% interval {interval[0]:.1%} to {interval[1]:.1%})"
 
 
 def _headline(scores: dict[str, Any]) -> str:
+    measure = measure_of(scores)
+    line = f"{MEASURES[measure][0]}: {shown(scores, measure)}"
     if "bleu" in scores:
         return f"BLEU: {scores['bleu']:.1f} and chrF {scores['chrf']:.1f}, on {scores['rows']:,} pairs"
     if "bits_per_byte" in scores:
-        return f"loss: {scores['loss']:.3f}, which is {scores['bits_per_byte']:.3f} bits per byte"
+        return f"{line}, which is {scores['bits_per_byte']:.3f} bits per byte"
     if "masked_tokens" in scores:
-        return f"loss: {scores['loss']:.3f}, with {scores['accuracy']:.1%} of masked subwords restored"
-    return f"accuracy: {_share(scores, 'accuracy', 'rows')}"
+        return f"{line}, with {scores['accuracy']:.1%} of masked subwords restored"
+    count = next(noun for noun in ("rows", "words", "images") if noun in scores)
+    interval = scores.get(f"{measure}_interval")
+    return f"{line} on {scores[count]:,} {count}{_within(interval) if interval else ''}"
 
 
 def verdict(record: dict[str, Any]) -> list[str]:
-    scores = record.get("held_out")
+    scores, warnings = record.get("held_out"), record.get("warnings", [])
     if not scores:
-        return ["There was too little data to hold any out, so there is no score. Use `evaluate` on new data."]
-    remedy = "Train for longer, or on more text."
-    if "baseline_accuracy" in scores:
-        baseline, wins = (
-            f"accuracy: {scores['baseline_accuracy']:.1%}",
-            scores["baseline_accuracy"] > scores["accuracy"],
-        )
-        remedy = "More labels, more unlabelled text or a published base model would help."
-    elif "baseline_bleu" in scores:
+        return [
+            "There was too little data to hold any out, so there is no score. Use `evaluate` on new data.",
+            *warnings,
+        ]
+    measure = measure_of(scores)
+    baseline = f"{MEASURES[measure][0]}: {shown(scores, f'baseline_{measure}')}"
+    if "baseline_bleu" in scores:
         baseline = f"BLEU: {scores['baseline_bleu']:.1f} and chrF {scores['baseline_chrf']:.1f}"
-        wins = scores["baseline_chrf"] > scores["chrf"]
-    else:
-        baseline, wins = f"loss: {scores['baseline_loss']:.3f}", scores["baseline_loss"] < scores["loss"]
     lines = [f"Starting {_headline(record['before'])}"] if "before" in record else []
     lines += [f"Held-out {_headline(scores)}", f"Baseline {baseline} ({scores['baseline']})"]
     if "pairs" in scores:
-        lines.append(f"Next-sentence accuracy: {_share(scores, 'next_sentence_accuracy', 'pairs')}; chance is 50%")
-    return [*lines, f"The baseline wins here. {remedy}"] if wins else lines
+        accuracy = f"{scores['next_sentence_accuracy']:.1%} on {scores['pairs']:,} pairs"
+        lines.append(f"Next-sentence accuracy: {accuracy}{_within(scores['next_sentence_interval'])}; chance is 50%")
+    if "active_units" in scores:
+        lines.append(f"Latent units in use: {scores['active_units']} of {scores['code_size']}")
+    if baseline_wins(scores):
+        remedy = MORE_LABELS if "task" in record["request"] else "Train for longer, or on more data."
+        lines.append(f"The baseline wins here. {remedy}")
+    return lines + warnings

@@ -2,15 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from importlib.metadata import version
 from typing import Any
 
 from ..checkpoints.checkpoint import Checkpoint
 from ..checkpoints.run import Run
 from ..console import say
+from ..data.packing import Order
 from ..data.table import Table, counted
 from ..errors import UserError
 from ..ops.runtime import Runtime
+from ..reports import Exhibit
 from ..training.budget import Budget
 from ..training.loop import History, Job, Loop, State
 
@@ -32,6 +35,13 @@ class Training:
     @property
     def pass_tokens(self) -> int:
         return CPU_TOKENS if self.runtime.on_cpu else GPU_TOKENS
+
+    @cached_property
+    def flops(self) -> float:
+        return self.runtime.flops()
+
+    def order(self, examples: int, per_step: int) -> Order:
+        return Order(examples, per_step, self.seed)
 
     def request(self, **settings: Any) -> dict[str, Any]:
         """Everything that decides the result. A run to be resumed must have been asked the same."""
@@ -61,7 +71,7 @@ class Training:
             say(f"Kept the weights of step {history.kept_step:,} of {history.steps:,}, the best on the held-out data")
         return history
 
-    def finish(self, checkpoint: Checkpoint, scores: dict[str, Any] | None) -> None:
+    def finish(self, checkpoint: Checkpoint, scores: dict[str, Any] | None, exhibits: Sequence[Exhibit] = ()) -> None:
         self._stamp(checkpoint.record, finished=True)["held_out"] = scores
         self.run.finish(checkpoint)
 

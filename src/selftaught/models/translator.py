@@ -17,7 +17,7 @@ from ..data.tokenizer import Ids
 from ..decoding.beam import beam_search
 from ..errors import UserError
 from ..nn import Batch
-from .text import Columns, announce
+from .inputs import Rows, announce
 from .writer import Writer, check_search
 
 CPU_BATCH, GPU_BATCH = 3072, 65_536  # source tokens × beam
@@ -50,19 +50,22 @@ class Translator(Writer):
         prefix: str | None = None,
         max_tokens: int | None = None,
         source: str | None = None,
-        text: Columns = None,
         **reading: Any,
     ) -> list[str]:
         """One translation for each row. A paragraph is translated a sentence at a time, and joined again.
 
         `prefix` is T5's task, such as "translate English to German: ". `max_tokens` is for each sentence.
-        `source` and `text` both name the column to translate.
         """
+        rows = self._rows("translate", data, source, reading)
+        return self.translate_columns(rows, beam, prefix, max_tokens)["translation"]
+
+    def translate_columns(
+        self, rows: Rows, beam: int = 4, prefix: str | None = None, max_tokens: int | None = None
+    ) -> dict[str, Any]:
         check_search(beam, max_tokens)
-        rows = self._rows(data, source or text, reading)
         if rows and len(rows[0]) > 1:
             raise UserError("A translator reads one column. Name it with --source.")
-        return self._translate([row[0] for row in rows], beam, prefix, max_tokens)
+        return {"translation": self._translate([row[0] for row in rows], beam, prefix, max_tokens)}
 
     def evaluate(
         self,

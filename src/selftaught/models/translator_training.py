@@ -129,7 +129,7 @@ class TranslatorTraining(Pretraining):
     def job(self, checkpoint: Checkpoint) -> Job:
         training, corpus, network = self.training, self.corpus, checkpoint.network
         tuned, pairs = training.runtime.for_training(network.requires_grad_()), len(corpus) // 2
-        order = Order(pairs, max(round(self.plan["step_tokens"] * pairs / len(corpus.tokens)), 1), training.seed)
+        order = training.order(pairs, max(round(self.plan["step_tokens"] * pairs / len(corpus.tokens)), 1))
         # Only the target language's words compete for a place on the shortlist.
         some_targets, _ = corpus.select(2 * Order(pairs, 200_000, training.seed).at(0) + 1)
         counts = np.bincount(some_targets, minlength=self.tokenizer.size) + 0.1
@@ -146,7 +146,7 @@ class TranslatorTraining(Pretraining):
             partial(mean_loss, tuned, checked) if len(self.held_out) >= 40 else None,
             validations=8,
             averaged=0.05,
-            closing_seconds=0.5 + scoring / training.runtime.flops(),
+            closing_seconds=0.5 + scoring / training.flops,
         )
 
     def scores(self, checkpoint: Checkpoint) -> dict[str, Any]:

@@ -70,3 +70,4 @@ class HeadConfig:
     dense_bias: bool = True
     tied: bool = False  # the last layer's weight is the table of token embeddings
     scale: float = 1.0  # on the head's input
+    inputs: int | None = None  # where it is not the body's width

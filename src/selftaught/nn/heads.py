@@ -1,4 +1,4 @@
-"""What sits on top of a Transformer: pooling, and small heads that turn vectors into logits."""
+"""What sits on top of a network: pooling, and small heads that turn vectors into logits."""
 
 from typing import Any
 
@@ -25,13 +25,15 @@ def pool(hidden: Tensor, layout: Layout, pooling: str) -> Tensor:
 
 
 class Head(nn.Module):
-    def __init__(self, body: TransformerConfig, config: HeadConfig) -> None:
+    def __init__(self, body: Any, config: HeadConfig) -> None:
+        """`body` is the config of any network with a `width`. On a Transformer, the norm is of its kind."""
         super().__init__()
-        self.config = config
-        inner = (body.embedding_width if config.tied else None) or body.width
-        self.dense = Linear(body.width, inner, config.dense_bias) if config.activation else None
+        self.config, own = config, body if isinstance(body, TransformerConfig) else TransformerConfig(1)
+        width = config.inputs or body.width
+        inner = (own.embedding_width if config.tied else None) or width
+        self.dense = Linear(width, inner, config.dense_bias) if config.activation else None
         self.activation = Activation(config.activation) if config.activation else None
-        self.norm = add_norm(body, True, inner) if config.norm else None
+        self.norm = add_norm(own, True, inner) if config.norm else None
         self.output = Linear(inner, config.outputs, config.bias)
         initialise(self)
 
@@ -51,16 +53,15 @@ class Head(nn.Module):
 class Network(nn.Module):
     """All the weights of one model: a body, a decoder if it translates, and named heads on the last of them."""
 
-    def __init__(self, body: Transformer, heads: dict[str, HeadConfig], decoder: Transformer | None = None) -> None:
+    def __init__(self, body: Any, heads: dict[str, HeadConfig], decoder: Transformer | None = None) -> None:
         super().__init__()
         self.body, self.decoder, self.head_configs = body, decoder, heads
         self.heads: Any = nn.ModuleDict({name: Head(body.config, config) for name, config in heads.items()})
         self.tie()
 
     def tie(self) -> None:
-        tokens = self.body.embeddings.tokens.weight
         if self.decoder is not None:
-            self.decoder.embeddings.tokens.weight = tokens
+            self.decoder.embeddings.tokens.weight = self.body.embeddings.tokens.weight
         for head in self.heads.values():
             if head.config.tied:
-                head.output.weight = tokens
+                head.output.weight = self.body.embeddings.tokens.weight

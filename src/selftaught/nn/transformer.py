@@ -20,6 +20,8 @@ class Batch:
     ids: np.ndarray  # (tokens,)
     layout: Layout
     segments: np.ndarray | None = None  # (tokens,); all zero if left out
+    stream: Any = None  # (tokens, width): if given, the residual stream after `depth` blocks, to go on from
+    depth: int = 0
 
     @classmethod
     def of(cls, sequences: Sequence[Any], segments: Sequence[Any] | None = None) -> "Batch":
@@ -29,9 +31,9 @@ class Batch:
         return cls(ids, Layout([len(sequence) for sequence in sequences]), kinds)
 
     def select(self, sequences: np.ndarray) -> "Batch":
-        layout = Layout(self.layout.lengths[sequences])
-        tokens = self.layout.starts[sequences][layout.owners] + layout.positions
-        return Batch(self.ids[tokens], layout, None if self.segments is None else self.segments[tokens])
+        tokens, layout = self.layout.take(sequences)
+        segments, stream = (None if one is None else one[tokens] for one in (self.segments, self.stream))
+        return Batch(self.ids[tokens], layout, segments, stream, self.depth)
 
 
 def add_norm(config: TransformerConfig, replaces: bool, width: int | None = None) -> AddNorm:
@@ -168,10 +170,18 @@ class Transformer(nn.Module):
 
     def forward(self, batch: Batch, scope: Scope | None = None) -> Tensor:
         """→ (tokens, width). Give a `scope` for an encoder's output, a cache, or the weights."""
+        return self.run(batch, scope)[1]
+
+    def run(self, batch: Batch, scope: Scope | None = None, depth: int | None = None) -> tuple[Tensor, Tensor]:
+        """The residual stream and its normalised form, after `depth` blocks or after all."""
         scope = scope or Scope(batch.layout)
         if self.relative_bias is not None:
             scope.bias = self.relative_bias(self.buckets).T
-        stream, hidden = self.embeddings(batch)
-        for block in self.blocks:
-            stream, hidden = block(stream, hidden, scope)
-        return hidden
+        if batch.stream is None:
+            stream, hidden = self.embeddings(batch)
+        else:
+            norm: Any = self.blocks[batch.depth - 1].feed_forward_norm if batch.depth else self.embeddings.norm
+            stream, hidden = norm(batch.stream) if self.config.norm_first else (batch.stream, batch.stream)
+        for layer in range(batch.depth, self.config.layers if depth is None else depth):
+            stream, hidden = self.blocks[layer](stream, hidden, scope)
+        return stream, hidden

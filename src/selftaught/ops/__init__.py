@@ -14,6 +14,7 @@ from .linear import Embedding, Linear, Sinusoids
 from .loss import cross_entropy
 from .norm import AddNorm, HeadNorm
 from .ranking import likeliest
+from .recur import Recur
 
 __all__ = [
     "Activation",
@@ -24,6 +25,7 @@ __all__ = [
     "HeadNorm",
     "Layout",
     "Linear",
+    "Recur",
     "Scope",
     "Sinusoids",
     "attention",

@@ -7,6 +7,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 import joblib
+import numpy as np
 import torch
 from torch import nn
 
@@ -17,7 +18,7 @@ from .loss import USES_KERNELS
 Network = TypeVar("Network", bound=nn.Module)
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-SHORT_MINUTES = 1.5
+SHORT_MINUTES, BRIEF_FLOPS = 1.5, 1e11
 PRECISIONS = ("auto", "fp32", "bf16", "int8")
 
 
@@ -65,7 +66,9 @@ class Runtime:
             return "bf16" if self.autocast else "fp32"
         from .kernels.probe import choose
 
-        return choose(purpose, self.precision, fine_rows)
+        return choose(
+            purpose, "auto" if (purpose, self.precision) == ("training", "int8") else self.precision, fine_rows
+        )
 
     def fit_to(self, minutes: float | None) -> None:
         """Keeps a short run to plain ops if it would spend much of its time compiling."""
@@ -75,6 +78,17 @@ class Runtime:
             if not has_trained():
                 self.kernels = False
                 say("Using plain PyTorch: the faster kernels are compiled by the first run that has time for it")
+
+    def fit_to_job(self, flops: float) -> None:
+        """Keeps to plain ops for a job that would be over before the kernels had loaded."""
+        if flops < BRIEF_FLOPS and self.precision in ("auto", "fp32"):
+            self.kernels = False
+
+    def feed(self, array: Any) -> Any:
+        """Numbers in the form that a network from `for_inference` takes."""
+        return (
+            np.ascontiguousarray(array, np.float32) if self.kernels else torch.as_tensor(array).to(self.device).float()
+        )
 
     def note_trained(self) -> None:
         if self.kernels:

@@ -7,13 +7,14 @@ from typing import Any, TypeVar
 import numpy as np
 from torch import nn
 
-from .. import Activation, AddNorm, Attend, Embedding, HeadNorm, Linear, Sinusoids
+from .. import Activation, AddNorm, Attend, Embedding, HeadNorm, Linear, Recur, Sinusoids
 from .activation import BoundActivation, trainable_activation
 from .attend import BoundAttend, trainable_attend
 from .dropout import trainable_dropout
 from .launch import array
 from .linear import PRODUCTS, bound_linear, trainable_linear
 from .norm import BoundAddNorm, BoundHeadNorm, trainable_add_norm
+from .recur import trainable_recur
 
 Network = TypeVar("Network", bound=nn.Module)
 
@@ -64,6 +65,7 @@ def for_training(network: Network, product: str) -> Network:
         AddNorm: lambda norm: partial(trainable_add_norm, norm),
         Activation: lambda activation: partial(trainable_activation, activation),
         Attend: lambda attend: partial(trainable_attend, attend),
+        Recur: lambda recur: partial(trainable_recur, PRODUCTS[product], recur),
         nn.Dropout: lambda dropout: partial(trainable_dropout, dropout),
     }
     if product != "fp32":

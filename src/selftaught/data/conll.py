@@ -1,0 +1,37 @@
+"""CoNLL files: a word and its tag on each line, and a blank line after each sentence."""
+
+from collections.abc import Iterator
+from itertools import chain, islice
+
+from ..errors import UserError
+from .source import Source
+from .table import ReadOptions, Row, Table
+
+CONLL_U_FIELDS = 10
+
+
+def read_conll(source: Source, options: ReadOptions) -> Table:
+    def sentences() -> Iterator[list[tuple[int, list[str]]]]:
+        lines: list[tuple[int, list[str]]] = []
+        for number, line in islice(enumerate(chain(source.lines(), [""]), 1), options.skip, None):
+            fields = line.rstrip("\t ").split("\t") if "\t" in line else list(filter(None, line.split(" ")))
+            if not line.strip() or fields[0] == "-DOCSTART-":
+                if lines:
+                    yield lines
+                lines = []
+            elif len(fields) == CONLL_U_FIELDS and fields[0][:1].isdigit():
+                if fields[0].isdigit():  # not a range such as 3-4, which repeats the words after it
+                    lines.append((number, [fields[1], fields[3]]))
+            elif not (line.startswith("# ") and "\t" not in line and not lines and ("=" in line or len(fields) > 4)):
+                lines.append((number, fields))
+
+    tagged = any(len(fields) > 1 for lines in islice(sentences(), 20) for _, fields in lines)
+
+    def rows() -> Iterator[Row]:
+        for lines in sentences():
+            if tagged and (bare := [number for number, fields in lines if len(fields) < 2]):
+                raise UserError(f"{source.name}, line {bare[0]:,}: a word with no tag. Give it one, such as O.")
+            words = [fields[0] for _, fields in lines]
+            yield [words, [fields[-1].strip() for _, fields in lines]] if tagged else [words]
+
+    return Table(source.name, ["tokens", "tags"][: 1 + tagged], rows, sum(1 for _ in rows()))

@@ -1,0 +1,161 @@
+"""Numbers and dates as people write them. A column is read in one way throughout, or refused as ambiguous."""
+
+from __future__ import annotations
+
+import contextlib
+import datetime
+import math
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+
+from ..errors import UserError
+from .table import Table, cell_text
+
+GAPS = frozenset({"", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "?", "-", "–", "—", ".", "<na>", "\\n"})
+EPOCH = datetime.datetime(1970, 1, 1)
+
+_DECORATION = re.compile(r"[\s'’$€£¥₩%]|원$")
+_NUMBERS = {
+    mark: re.compile(
+        rf"[-+]?(?=[{mark}]?\d)([1-9]\d{{0,2}}([{group}]\d{{2,3}})*[{group}]\d{{3}}|\d*)([{mark}]\d*)?([eE][-+]?\d+)?",
+        re.ASCII,
+    )
+    for mark, group in (".,", ",.")
+}
+_YEAR_FIRST = re.compile(r"(\d{4}) ?[-/.년] ?(\d\d?) ?[-/.월] ?(\d\d?)(?!\d)[.일]?")
+_YEAR_LAST = re.compile(r"(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?![\d.])")
+_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
+_MONTH_NAMED = re.compile(rf"(?i)(\w+, )?(\d\d?\w{{0,2}}[ -]{_MONTH}|{_MONTH}\.? \d\d?\w{{0,2}})[ ,.-]+\d\d")
+
+
+def is_gap(cell: Any) -> bool:
+    return cell_text(cell).strip().casefold() in GAPS
+
+
+def number(cell: Any, decimal: str) -> float:
+    """NaN for anything that is not a number with this decimal mark."""
+    text = _DECORATION.sub("", cell_text(cell)).replace("−", "-")
+    if not isinstance(cell, str):
+        decimal = "."
+    if text.startswith("(") and text.endswith(")"):  # an accountant's minus
+        text = "-" + text[1:-1]
+    if not _NUMBERS[decimal].fullmatch(text):
+        return math.nan
+    return float(text.replace("," if decimal == "." else ".", "").replace(",", "."))
+
+
+@lru_cache(maxsize=1 << 16)
+def seconds(text: str, day_first: bool) -> float:
+    """Since 1970, or NaN for anything that is not a date. A time with a zone is taken to UTC."""
+    text = text.strip()
+    if year_first := _YEAR_FIRST.match(text):
+        rest = re.sub(
+            r"(오전|오후) ?(\S+)",
+            lambda half: half[2] + (" AM" if half[1] == "오전" else " PM"),
+            text[year_first.end() :],
+        )
+        text = "{}-{:0>2}-{:0>2}".format(*year_first.groups()) + rest
+    elif not (_YEAR_LAST.match(text) or _MONTH_NAMED.match(text)):
+        return math.nan
+    try:
+        moment = datetime.datetime.fromisoformat(text)
+    except ValueError:
+        from dateutil import parser
+
+        try:
+            moment = parser.parse(text[:64], dayfirst=day_first and not year_first)
+        except (ValueError, OverflowError):
+            return math.nan
+    return (moment.replace(tzinfo=None) - EPOCH - (moment.utcoffset() or datetime.timedelta())).total_seconds()
+
+
+@dataclass
+class Parser:
+    """Turns a column's cells into floats, with NaN for gaps. It counts the cells that it could not read."""
+
+    read: Callable[[Any], float]
+    plain: bool = False  # Python's own `float` gives the same answer wherever it gives one
+    unread: int = 0
+    example: str = ""
+
+    def __call__(self, cells: Sequence[Any]) -> np.ndarray:
+        values = None
+        if self.plain:
+            with contextlib.suppress(ValueError, TypeError, OverflowError):
+                values = np.fromiter(map(float, cells), np.float64, len(cells))
+        if values is None:
+            texts = [cell if isinstance(cell, str | float | int) else cell_text(cell) for cell in cells]
+            known = {text: self.read(text) for text in set(texts)}
+            values = np.fromiter(map(known.__getitem__, texts), np.float64, len(cells))
+        bad = np.flatnonzero(~np.isfinite(values))
+        values[bad] = np.nan
+        if odd := [cells[place] for place in bad.tolist() if not is_gap(cells[place])]:
+            self.unread, self.example = self.unread + len(odd), self.example or cell_text(odd[0])
+        return values
+
+
+@dataclass
+class Spelling:
+    """How one table writes its numbers and dates, judged from a sample of each column's cells."""
+
+    table: Table
+    sample: dict[str, list[Any]]
+    _marks: dict[str, set[str]] = field(default_factory=dict)
+
+    def numbers(self, column: str) -> Parser:
+        decimal = self.table.options.decimal or self._decimal(column)
+        return Parser(partial(number, decimal=decimal), plain=decimal == ".")
+
+    def dates(self, column: str) -> Parser:
+        day_first = self._day_first(column)
+        return Parser(lambda cell: seconds(cell_text(cell), day_first))
+
+    def _marked(self, column: str) -> list[str]:
+        marked = (cell for cell in self.sample[column] if isinstance(cell, str) and ("," in cell or "." in cell))
+        return list(dict.fromkeys(marked))[:300]
+
+    def _possible(self, column: str) -> set[str]:
+        """The decimal marks under which the most of its cells are numbers."""
+        if column not in self._marks:
+            cells = self._marked(column)
+            counts = {mark: sum(not math.isnan(number(cell, mark)) for cell in cells) for mark in ".,"}
+            most = max(counts.values())
+            self._marks[column] = {mark for mark in counts if counts[mark] == most} if 2 * most > len(cells) else set()
+        return self._marks[column]
+
+    def _decimal(self, column: str) -> str:
+        if len(own := self._possible(column)) < 2:
+            return min(own, default=".")
+        # Every cell is like 1,395 or like 1.395, so the other columns must tell.
+        settled = {min(marks) for marks in map(self._possible, self.sample) if len(marks) == 1}
+        if len(settled) == 1:
+            return settled.pop()
+        if self.table.delimiter == ";":
+            raise UserError(
+                f"{self.table.name}: in {column!r}, the mark in {self._marked(column)[0]!r} could be for decimals or "
+                "for thousands. Give --decimal comma or --decimal point."
+            )
+        return "."
+
+    def _day_first(self, column: str) -> bool:
+        if self.table.options.day_first is not None:
+            return self.table.options.day_first
+        for columns in ([column], self.sample):
+            texts = (cell.strip() for name in columns for cell in self.sample[name] if isinstance(cell, str))
+            dates = list(filter(None, map(_YEAR_LAST.match, texts)))
+            days, months = (any(int(date[part]) > 12 for date in dates) for part in (1, 3))
+            if days != months:
+                return days
+            if all(date[2] == "." or date[1] == date[3] for date in dates):
+                return True  # no country puts the month first between dots
+            if days:
+                break
+        raise UserError(
+            f"{self.table.name}: in {column!r}, a date such as {dates[0][0]!r} could begin with the day or the month. "
+            "Give --day-first or --no-day-first."
+        )

@@ -1,0 +1,60 @@
+"""A model that gives a vector for each row."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..console import progress
+from ..data.reading import read
+from ..data.table import ReadOptions, Table
+from .inputs import CHUNK_CHARACTERS, Columns, Inputs, Reader, Rows, announce, chunks, inputs_for, reader_for
+from .model import Model
+
+
+class Encoder(Model):
+    """For each verb that works row by row, `VERB_columns(rows)` gives what the command line writes."""
+
+    def embed(self, data: Any, *, text: Columns = None, truncate: bool = False, **reading: Any) -> np.ndarray:
+        """A float32 vector for each row. A text longer than the window is read whole unless `truncate`."""
+        return self.embed_columns(self._rows("embed", data, text, reading), truncate)["embedding"]
+
+    def embed_columns(self, rows: Rows, truncate: bool = False) -> dict[str, Any]:
+        vectors, done = np.empty((len(rows), self.network.body.config.width), dtype=np.float32), 0
+        for part in self._in_chunks(lambda chunk: self._read(inputs_for(chunk, self.checkpoint, truncate)), rows):
+            vectors[done : (done := done + len(part))] = part
+        if self.checkpoint.settings.normalize:
+            vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
+        return {"embedding": vectors}
+
+    def reader(self, verb: str, table: Table, text: Columns = None, ignore: Sequence[str] = ()) -> Reader:
+        return reader_for(self.checkpoint, table, text, ignore)
+
+    def _rows(self, verb: str, data: Any, text: Columns, reading: dict[str, Any]) -> Rows:
+        ignore = reading.pop("ignore", ())
+        table = read(data, ReadOptions.of(reading))
+        if not len(table):
+            return []
+        reader = self.reader(verb, table, text, [ignore] if isinstance(ignore, str) else ignore)
+        announce(table, **{reader.role: reader.columns})
+        parts = list(map(reader.rows, table.batches()))
+        return np.concatenate(parts) if isinstance(parts[0], np.ndarray) else [row for part in parts for row in part]
+
+    def _in_chunks(self, run: Callable[[Rows], Any], rows: Rows, characters: int = CHUNK_CHARACTERS) -> Iterator[Any]:
+        parts = list(chunks(rows, characters))
+        with progress("Reading", len(parts) > 2) as show:
+            for part in parts:
+                yield run(rows[part])
+                show(part.stop / len(rows), f"{part.stop:,} rows")
+
+    def _read(self, inputs: Inputs) -> np.ndarray:
+        return inputs.read(self._prepared(self.network.body), self.runtime)
+
+    def _head(self, name: str, vectors: Any) -> Tensor:
+        """(rows, width) → that head's logits, on the CPU"""
+        if not len(vectors):
+            return torch.zeros(0, self.network.head_configs[name].outputs)
+        head = self._prepared(self.network.heads[name])
+        return torch.as_tensor(self.runtime.map(head, [self.runtime.feed(vectors)])[0]).float().cpu()

@@ -1,0 +1,60 @@
+"""From a table to what a network reads, whether that is text, columns or images."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..checkpoints.checkpoint import Checkpoint
+from ..console import say
+from ..data.columns import text_or_pair_columns
+from ..data.packing import fill
+from ..data.table import Table, cell_text, listed
+from .passages import Passages
+
+Columns = str | Sequence[str] | None
+Rows = Any  # a list with a tuple of texts for each row, or an array with a codec's numbers for each
+Inputs = Any  # `Passages`, `Couples` or `Signals`, which share `costs`, `units`, `select`, `through` and `read`
+CHUNK_ROWS, CHUNK_CHARACTERS = 4096, 1 << 21
+
+
+@dataclass
+class Reader:
+    columns: list[str]
+    rows: Callable[[dict[str, list]], Rows]  # from a batch of the table
+    role: str = "text"
+
+
+def announce(table: Table, **roles: Sequence[str]) -> None:
+    """Says what was read from a file, with one example, so that a misreading shows at once."""
+    if table.paths or table.notes or table.encoding:
+        say(f"Read {table.describe()}")
+        example = next((row for rows in table.strings(table.columns, 64) for row in rows if any(row)), None)
+        cells = dict(zip(table.columns, example or (), strict=False))
+        for role, columns in roles.items() if cells else ():
+            named = "" if table.plain else f"{listed(columns)}, "
+            if columns:
+                say(f"  {role}: {named}such as {listed([cells[column] for column in columns])}")
+
+
+def text_reader(columns: list[str]) -> Reader:
+    return Reader(columns, lambda batch: list(zip(*(map(cell_text, batch[name]) for name in columns), strict=True)))
+
+
+def reader_for(
+    checkpoint: Checkpoint, table: Table, text: Columns = None, ignore: Sequence[str] = (), label: str | None = None
+) -> Reader:
+    """The columns that the model reads, which are never `label`."""
+    trained_on = checkpoint.settings.text_columns
+    if not text and len(trained_on) == len(table.columns) == 2 and table.columns[0] == "column1":
+        return text_reader(table.columns)
+    return text_reader(text_or_pair_columns(table, text, ignore, trained_on, label))
+
+
+def inputs_for(rows: Rows, checkpoint: Checkpoint, truncate: bool) -> Inputs:
+    return Passages.of(rows, checkpoint, truncate)
+
+
+def chunks(rows: Rows, characters: int = CHUNK_CHARACTERS) -> Iterator[slice]:
+    """Bounds how much is in the network's hands at once."""
+    floor = CHUNK_CHARACTERS // CHUNK_ROWS // 2
+    yield from fill([floor + (sum(map(len, row)) if isinstance(row, tuple) else 0) for row in rows], characters)

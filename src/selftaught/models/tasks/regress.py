@@ -1,0 +1,68 @@
+"""A number for each row."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...data.table import Table, cell_text
+from ...data.values import Spelling
+from ...errors import UserError
+from ...ops import Layout
+from ...reports import Exhibit, Scatter
+from ..baselines import linear_baseline
+from ..inputs import Inputs
+from ..metrics import regression_scores
+from .task import Examples, Task
+
+
+class Regress(Task):
+    name, noun, measure = "regress", "a regressor", "rmse"
+    calibrated = False
+
+    def truths(self, rows: list[Any], cells: list[Any], table: Table, column: str) -> list[Any]:
+        parser = Spelling(table, table.sample()).numbers(column)
+        numbers = parser(cells)
+        if parser.unread:
+            row = list(map(cell_text, cells)).index(parser.example) + 1
+            raise UserError(
+                f"{table.name}, row {row:,}: {parser.example[:40]!r} in {column!r} is not a number. "
+                "Mend it, or give --task classify."
+            )
+        return [None if number != number else number for number in numbers.tolist()]
+
+    def learn(self, examples: Examples) -> dict[str, Any]:
+        if len(set(examples.truth)) < 2:
+            raise UserError(f"{examples.source}: every label is {examples.truth[0]:g}, so there is nothing to learn.")
+        return {"line": (float(np.std(examples.truth)), float(np.mean(examples.truth)))}
+
+    def describe(self) -> str:
+        return "a number to predict"
+
+    def targets(self, examples: Examples, inputs: Inputs) -> np.ndarray:
+        slope, offset = self.settings.line
+        return ((np.array(examples.truth) - offset) / slope).astype(np.float32)
+
+    def loss(self, logits: Tensor, targets: np.ndarray, units: Layout, tuning: bool = False) -> tuple[Tensor, float]:
+        return (logits[:, 0].float() - torch.as_tensor(targets, device=logits.device)).square().sum() / 2, len(targets)
+
+    def results(self, logits: np.ndarray, inputs: Inputs, rows: Any) -> dict[str, Any]:
+        slope, offset = self.settings.line
+        return {"prediction": (logits[:, 0].astype(np.float64) * slope + offset).tolist()}
+
+    def scores(self, results: dict[str, Any], examples: Examples) -> dict[str, Any]:
+        return regression_scores(np.array(results["prediction"]), np.array(examples.truth))
+
+    def baseline(self, trained: Examples, held: Examples) -> tuple[str, float]:
+        name, predicted = linear_baseline(trained.rows, np.array(trained.truth), held.rows)
+        return name, regression_scores(predicted, np.array(held.truth))["rmse"]
+
+    def exhibits(self, results: dict[str, Any], examples: Examples) -> list[Exhibit]:
+        truth, predicted = np.array(examples.truth), np.array(results["prediction"])
+        return [
+            Scatter("Labels and predictions", truth, predicted),
+            self.mistakes(
+                "The largest mistakes", examples, np.abs(truth - predicted), label=truth, prediction=predicted
+            ),
+        ]

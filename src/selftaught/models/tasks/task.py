@@ -1,0 +1,157 @@
+"""What every task provides. The defaults suit one that makes a single prediction for each row."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ...checkpoints.checkpoint import Checkpoint, Settings
+from ...console import say
+from ...data.columns import label_column
+from ...data.table import Table, counted, listed
+from ...errors import UserError
+from ...nn import HeadConfig
+from ...ops import Layout
+from ...reports import Exhibit, Rows
+from ..inputs import Columns, Inputs, Reader, announce, inputs_for, reader_for
+
+MOST_SHOWN = 12
+
+
+@dataclass
+class Examples:
+    rows: list[Any]
+    truth: list[Any]  # in the task's own form
+    source: str
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, numbers: Any) -> "Examples":
+        return replace(self, rows=[self.rows[n] for n in numbers], truth=[self.truth[n] for n in numbers])
+
+
+class Task(ABC):
+    name: ClassVar[str]
+    noun: ClassVar[str]
+    measure: str  # the score that is set beside the baseline's
+    head: ClassVar[str | None] = "classes"
+    for_text_only: ClassVar[bool] = False
+    calibrated: ClassVar[bool] = True  # whether its logits stand for probabilities
+    fewest_steps: ClassVar[int] = 400  # that a default run aims at
+
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self.checkpoint = checkpoint
+
+    @property
+    def settings(self) -> Settings:
+        return self.checkpoint.settings
+
+    def reader(self, table: Table, text: Columns, ignore: Sequence[str], label: str | None = None) -> Reader:
+        reader, trained_on = reader_for(self.checkpoint, table, text, ignore, label), self.settings.text_columns
+        if self.checkpoint.reads_text and trained_on and len(reader.columns) != len(trained_on):
+            raise UserError(f"The model was trained on {listed(trained_on)}. Give --text once for each of them.")
+        return reader
+
+    def label_column(self, table: Table, label: str | None, read: Sequence[str], ignore: Sequence[str]) -> str | None:
+        return label_column(table, label, text=read, ignore=ignore, prefer=self.settings.label_column)
+
+    def examples(self, table: Table, reader: Reader, column: str | None) -> Examples:
+        """The rows that have both an input and a label."""
+        announce(table, **{reader.role: reader.columns}, label=[column] if column else [])
+        rows, cells = list[Any](), list[Any]()
+        for batch in table.batches():
+            rows += list(reader.rows(batch))
+            cells += batch[column] if column else [None] * (len(rows) - len(cells))
+        truth = self.truths(rows, cells, table, column or "")
+        filled = [not isinstance(row, tuple) or any(map(str.strip, row)) for row in rows]
+        kept = [number for number, one in enumerate(truth) if one is not None and filled[number]]
+        if not kept:
+            raise UserError(f"{table.name} has no row with both a text and a label in {column!r}.")
+        if len(kept) < len(rows):
+            say(f"  left out {counted(len(rows) - len(kept), 'row')} with no label or no text")
+        return Examples(rows, truth, table.name).take(kept)
+
+    @abstractmethod
+    def truths(self, rows: list[Any], cells: list[Any], table: Table, column: str) -> list[Any]:
+        """Each row's label, or None where it has none."""
+
+    @abstractmethod
+    def learn(self, examples: Examples) -> dict[str, Any]:
+        """The settings that follow from the training labels."""
+
+    def check(self, examples: Examples, strict: bool) -> None:  # noqa: B027
+        """Says what other data holds that the model cannot predict or, if `strict`, refuses it."""
+
+    def strata(self, examples: Examples) -> list[Hashable]:
+        """Groups that must each keep a row to train on."""
+        return [0] * len(examples)
+
+    def identity(self, row: Any) -> Sequence[str]:
+        """Rows with the same one stay on one side of a split."""
+        return row if isinstance(row, tuple) else [row.tobytes().hex()]
+
+    def too_few_to_tune(self, rows: int) -> bool:
+        return False
+
+    def describe(self) -> str:
+        return f"{len(self.settings.labels):,} classes"
+
+    def head_config(self) -> HeadConfig:
+        return HeadConfig(max(len(self.settings.labels), 1), norm=True)
+
+    def inputs(self, rows: Any, truncate: bool) -> Inputs:
+        return inputs_for(rows, self.checkpoint, truncate)
+
+    @abstractmethod
+    def targets(self, examples: Examples, inputs: Inputs) -> np.ndarray:
+        """(units, ...)"""
+
+    @abstractmethod
+    def loss(self, logits: Tensor, targets: np.ndarray, units: Layout, tuning: bool = False) -> tuple[Tensor, float]:
+        """The sum, and how many terms it has. While `tuning`, targets may be smoothed or weighted."""
+
+    @abstractmethod
+    def results(self, logits: np.ndarray, inputs: Inputs, rows: Any) -> dict[str, Any]:
+        """The columns that `predict` writes."""
+
+    @abstractmethod
+    def scores(self, results: dict[str, Any], examples: Examples) -> dict[str, Any]: ...
+
+    @abstractmethod
+    def baseline(self, trained: Examples, held: Examples) -> tuple[str, float]:
+        """A plain method's name, and its `measure`."""
+
+    def calibration(self, logits: np.ndarray, targets: np.ndarray, units: Layout) -> float:
+        """The factor on the logits that fits these rows best. Few rows barely move it."""
+        from scipy.optimize import minimize_scalar
+
+        def cost(log: float) -> float:
+            return float(self.loss(torch.from_numpy(logits * math.exp(log)), targets, units)[0]) + 2 * log**2
+
+        return math.exp(minimize_scalar(cost, bounds=(-3, 2), method="bounded").x) if self.calibrated else 1.0
+
+    def error(self, logits: np.ndarray, targets: np.ndarray, units: Layout) -> float:
+        """What decides whether tuning helped. It makes a model overconfident before it makes it wrong, and
+        confidence can be mended, so this is after calibration."""
+        loss, count = self.loss(torch.from_numpy(logits * self.calibration(logits, targets, units)), targets, units)
+        return float(loss) / max(count, 1)
+
+    def conclude(self, logits: np.ndarray, targets: np.ndarray) -> dict[str, Any]:
+        """Settings that follow from the held-out rows' logits."""
+        return {}
+
+    @abstractmethod
+    def exhibits(self, results: dict[str, Any], examples: Examples) -> list[Exhibit]: ...
+
+    def mistakes(self, title: str, examples: Examples, weights: Any, **columns: Any) -> Rows:
+        """The rows with the largest positive `weights`."""
+        worst = [row for row in np.argsort(-np.asarray(weights), kind="stable")[:MOST_SHOWN] if weights[row] > 0]
+        shown = [examples.rows[row] for row in worst]
+        inputs = [" ⏐ ".join(row) if isinstance(row, tuple) else self.checkpoint.codec.show(row) for row in shown]
+        return Rows(title, {"input": inputs} | {name: [cells[row] for row in worst] for name, cells in columns.items()})
