@@ -172,9 +172,12 @@ class FineTuning:
         logits = held.vectors
         if self.head is not None:
             probe, outputs = self.probe(), task.head_config().outputs
+            refit = plan["refit"] and "strength" in plan
+            if refit and tuned:  # a short run leaves the head behind the body
+                probe = Probe.fit(self.sample(data.trained), task.loss, outputs, plan["strength"])
             logits = probe(held.vectors)
             factor = task.calibration(logits, held.targets, held.units)
-            if plan["refit"] and not tuned and "strength" in plan:
+            if refit:
                 everything = self.sample(np.arange(len(data.examples)))
                 probe = Probe.fit(everything, task.loss, outputs, plan["strength"], probe)
             self.set_head(probe, factor)
