@@ -2,7 +2,7 @@ import argparse
 import importlib.metadata
 from pathlib import Path
 
-from . import elmo, embedding, finetuning, from_scratch, generation, gpu, pretraining, tasks
+from . import elmo, embedding, finetuning, from_scratch, generation, gpu, images, pretraining, tables, tasks
 from .harness import THREADS, once, warm_up
 
 ROWS = [
@@ -13,6 +13,7 @@ ROWS = [
     *(generation.generate, generation.translate),
     *(from_scratch.shakespeare, from_scratch.multi30k),
     *(tasks.tasks, tasks.imdb, tasks.squad, elmo.elmo, elmo.elmo_speed),
+    *(tables.anomalies, tables.gaps, tables.synthetic, images.codes, images.likelihood, images.faces),
     gpu.gpu,
 ]
 PACKAGES = ("torch", "transformers", "sentence-transformers", "openvino", "onnxruntime", "ctranslate2")

@@ -5,7 +5,7 @@ os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
 
 import pytest
 import torch
-from samples import labelled, pairs, texts
+from samples import labelled, pairs, shapes, shop, texts
 
 import selftaught
 
@@ -54,3 +54,14 @@ def command(capsys):
         return stop.value.code, *capsys.readouterr()
 
     return run
+
+
+def _trained(kind, data, **options):
+    return pytest.fixture(scope="session")(
+        lambda tmp_path_factory: selftaught.train(kind, data, tmp_path_factory.mktemp(kind), **options)
+    )
+
+
+table_autoencoder, table_vae = _trained("autoencoder", shop(1500)), _trained("vae", shop(1500), steps=400)
+autoencoder = _trained("autoencoder", shapes(800), code_size=6, steps=120)
+vae, gan = _trained("vae", shapes(800), size="tiny", steps=150), _trained("gan", shapes(400), size="tiny", steps=200)

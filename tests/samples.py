@@ -1,5 +1,6 @@
 """Small data for tests: the demo's made-up reviews, and tiny random checkpoints in the published format."""
 
+import datetime
 import json
 import random
 import re
@@ -7,6 +8,7 @@ import runpy
 import string
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
@@ -76,3 +78,27 @@ def pairs(count, seed=0):
     chance = random.Random(seed)
     numbers = [chance.sample(list(DIGITS), chance.randint(2, 5)) for _ in range(count)]
     return [{"en": f"Say {' '.join(one)}.", "ko": " ".join(map(DIGITS.get, reversed(one))) + "."} for one in numbers]
+
+
+def shop(count, seed=0):
+    """Sales, whose price follows from the item."""
+    chance, prices = random.Random(seed), {"mug": 10, "lamp": 45, "tent": 120}
+    return [
+        {
+            "id": f"S{seed}-{number}",
+            "item": (item := chance.choice(list(prices))),
+            "price": round(prices[item] * chance.uniform(0.9, 1.1), 2),
+            "count": chance.randint(1, 4),
+            "day": datetime.date(2024, 1, 1) + datetime.timedelta(chance.randrange(300)),
+        }
+        for number in range(count)
+    ]
+
+
+def shapes(count, seed=0):
+    """A soft upright or level bar, somewhere in 14 × 14 pixels."""
+    generator = np.random.default_rng(seed)
+    labels, centres = generator.integers(2, size=count), generator.uniform(3, 10, (2, count, 1, 1))
+    spreads = np.where(labels == np.arange(2)[:, None], 1.0, 3.5)[..., None, None]
+    distances = np.square((np.indices((14, 14))[:, None] - centres) / spreads).sum(0)
+    return {"images": (255 / (1 + np.exp(np.minimum(3 * (distances - 1.5), 30)))).astype(np.uint8), "labels": labels}

@@ -20,7 +20,8 @@ if TYPE_CHECKING:
     from .ops.runtime import Runtime
 
 Place = str | os.PathLike[str]
-KINDS = ("bert", "gpt", "elmo", "translator")
+KINDS = ("bert", "gpt", "elmo", "translator", "autoencoder", "vae", "gan")
+TEXT_KINDS, VARIANTS = KINDS[:4], ("plain", "linear", "denoising", "sparse")
 LINES = ("separate", "running")
 SIZES, RECIPES = ("tiny", "small", "base"), ("fast", "paper")
 TASKS = ("classify", "regress", "tag", "answer", "similarity")
@@ -51,9 +52,14 @@ def train(
     source: str | None = None,
     target: str | None = None,
     prefix: str | None = None,
+    variant: str | None = None,
+    code_size: int | None = None,
+    image_size: int | None = None,
+    categorical: str | Sequence[str] = (),
+    label: str | None = None,
     **options: Any,
 ) -> Any:
-    """Pretrains a model on text, or a translator on pairs, and saves it in `out`, if given.
+    """Trains a model on text, pairs, a table or images, and saves it in `out`, if given.
 
     `options` are `text`, `ignore`, `valid`, `seed`, `resume`, `overwrite`, those of `load`, and the reader's.
     """
@@ -62,27 +68,41 @@ def train(
     _check("--size", size, SIZES)
     _check("--recipe", recipe, RECIPES)
     _check("--lines", lines, LINES)
-    if from_ is not None and (size or vocab_size or recipe != "fast"):
-        raise UserError(
-            "--from keeps the model's own shape and vocabulary. Leave out --size, --vocab-size and --recipe."
-        )
-    for flag, value in {"nsp": nsp, "source": source, "target": target, "prefix": prefix}.items():
-        if value and kind != ("bert" if flag == "nsp" else "translator"):
-            raise UserError(f"--{flag} does not apply to `train {kind}`. Leave it out.")
+    _check("--variant", variant, VARIANTS)
+    shaping = {"size": size, "vocab-size": vocab_size, "recipe": recipe != "fast", "code-size": code_size}
+    shaping |= {"image-size": image_size, "categorical": categorical}
+    if from_ is not None and (given := [flag for flag, value in shaping.items() if value]):
+        raise UserError(f"--from keeps the model's own shape and vocabulary. Leave out --{given[0]}.")
+    for kinds, flags in [
+        (
+            TEXT_KINDS,
+            {"vocab-size": vocab_size, "recipe": recipe != "fast", "lines": lines, "text": options.get("text")},
+        ),
+        (["bert"], {"nsp": nsp}),
+        (["translator"], {"source": source, "target": target, "prefix": prefix}),
+        (KINDS[4:], {"code-size": code_size, "image-size": image_size}),
+        (KINDS[4:6], {"categorical": categorical, "label": label}),
+        (["autoencoder"], {"variant": variant}),
+    ]:
+        if kind not in kinds and (given := [flag for flag, value in flags.items() if value]):
+            raise UserError(f"--{given[0]} does not apply to `train {kind}`. Leave it out.")
     if kind == "translator" and options.get("text"):
         raise UserError("Name a translator's columns with --source and --target, not --text.")
     with _training(data, out, budget, **options) as training:
-        from .models.bert_training import BertTraining
-        from .models.elmo_training import ElmoTraining
-        from .models.gpt_training import GptTraining
+        from .models.kinds import training_of
         from .models.pretraining import Choices
-        from .models.translator_training import TranslatorTraining
+        from .models.signal_training import SignalChoices
 
         base, name = (None, None) if from_ is None else _open(from_)
         paired = kind == "bert" and (recipe == "paper" if nsp is None else nsp)
-        kinds: dict[str, Any] = {one.kind: one for one in (BertTraining, GptTraining, ElmoTraining, TranslatorTraining)}
-        choices = Choices(size, recipe, vocab_size and int(vocab_size), name, paired, lines, source, target, prefix)
-        return _finished(kinds[kind](training, choices, base).run(), training, out)
+        choices: Any = Choices(
+            size, recipe, vocab_size and int(vocab_size), name, paired, lines, source, target, prefix
+        )
+        if kind not in TEXT_KINDS:
+            columns = [categorical] if isinstance(categorical, str) else list(categorical)
+            sizes = (None if one is None else int(one) for one in (code_size, image_size))
+            choices = SignalChoices(size, name, variant, *sizes, categorical=columns, label=label)  # type: ignore[misc]
+        return _finished(training_of(kind)(training, choices, base).run(), training, out)
 
 
 def finetune(
@@ -155,10 +175,10 @@ def _training(
     from .ops.runtime import Runtime
 
     runtime, seed = Runtime(device, precision, threads), int(seed)
-    runtime.fit_to(budget.minutes)
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()) if out is None else out)
         run = stack.enter_context(open_run(folder, overwrite, resume))
+        run.kept = out is not None
         stack.enter_context(runtime.active())
         stack.enter_context(threadpool_limits(runtime.threads, "blas"))
         stack.enter_context(torch.random.fork_rng([runtime.device] if runtime.device.type == "cuda" else []))
@@ -200,15 +220,6 @@ def _open(model: Model | Place) -> tuple[Checkpoint, str]:
 
 
 def _model(checkpoint: Checkpoint, name: str, runtime: Runtime) -> Model:
-    from .checkpoints.checkpoint import TASK_KINDS
-    from .models.bert import Bert
-    from .models.elmo import Elmo
-    from .models.gpt import Gpt
-    from .models.predictor import Predictor, TextPredictor
-    from .models.translator import Translator
+    from .models.kinds import model_of
 
-    kinds: dict[str, type[Model]] = {"bert": Bert, "elmo": Elmo, "gpt": Gpt, "translator": Translator}
-    kinds |= dict.fromkeys(TASK_KINDS.values(), TextPredictor if checkpoint.reads_text else Predictor)
-    if checkpoint.kind not in kinds:
-        raise UserError(f"{name} holds a model of the kind {checkpoint.kind!r}. Upgrade selftaught to open it.")
-    return kinds[checkpoint.kind](checkpoint, runtime, name)
+    return model_of(checkpoint, name)(checkpoint, runtime, name)

@@ -9,11 +9,14 @@ from torch import Tensor
 from ..data.tokenizer import Tokenizer
 from ..errors import UserError
 from ..nn import BiLM, BiLMConfig, HeadConfig, Network, Transformer, TransformerConfig
+from ..nn.convolutional import ConvolutionalAutoencoder, ConvolutionalConfig, Gan, GanConfig
+from ..nn.dense import DenseAutoencoder, DenseConfig
 
 MOST_LAYERS, MOST_WIDTH = 1_000, 1 << 16
 TASK_KINDS = {"classify": "classifier", "multilabel": "classifier", "regress": "regressor", "tag": "tagger"}
 TASK_KINDS |= {"answer": "answerer", "similarity": "similarity"}
-BODIES: dict[type, Any] = {TransformerConfig: Transformer, BiLMConfig: BiLM}
+BODIES: dict[type, Any] = {TransformerConfig: Transformer, BiLMConfig: BiLM, DenseConfig: DenseAutoencoder}
+BODIES |= {ConvolutionalConfig: ConvolutionalAutoencoder, GanConfig: Gan}
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,7 @@ class Settings:
     tag_subwords: bool = False  # in the training data, entities ended inside words
     strict_tags: bool = False  # and I-X came only after B-X or I-X
     abstains: bool = False  # some training questions had no answer
+    usual_scores: tuple[float, ...] = ()  # evenly spaced quantiles of held-out rows' anomaly scores
     text_columns: tuple[str, ...] = ()  # as named in the training data
     label_column: str | None = None
     start: int = 0  # the token that a decoder begins from
@@ -65,6 +69,7 @@ def empty_network(body: Any, heads: dict[str, HeadConfig], decoder: TransformerC
     """Shapes without memory, so that sizes claimed by a config cost nothing until the weights bear them out."""
     for sizes in map(vars, filter(None, (body, decoder))):
         deep = max(sizes.get(name, 0) for name in ("layers", "highways")) > MOST_LAYERS
+        deep |= max(sizes.get("levels", [0])) > MOST_WIDTH
         if deep or max(sizes.get(name, 0) for name in ("relative_reach", "width")) > MOST_WIDTH:
             raise ValueError(f"it claims more than {MOST_LAYERS:,} layers, or a width or distances past {MOST_WIDTH:,}")
     with torch.device("meta"):

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from ..nn import HeadConfig, TransformerConfig
-from .family import Architecture, Family, Names, activation, block, require, sizes
+from .family import Architecture, Family, Names, activation, block, pre_norms, require, sizes
 
 Config = dict[str, Any]
 PRE_NORM: Config = {"norm_first": True, "embedding_norm": False}
@@ -80,16 +80,7 @@ def _marian(config: Config) -> Architecture:
     return Architecture(body, _words(body, bias=True), decoder)
 
 
-def _pre_norms(layer: str, first: str, final: str) -> Names:
-    """Their norm before a block is our norm after the block before it."""
-    return {
-        "embeddings.norm": layer.format(n=0) + first,
-        "blocks.{n}.feed_forward_norm": layer.replace("{n}", "{next}") + first,
-        "blocks.{last}.feed_forward_norm": final,
-    }
-
-
-_GPT2_BODY = {"embeddings.tokens": "wte", "embeddings.positions": "wpe"} | _pre_norms("h.{n}.", "ln_1", "ln_f")
+_GPT2_BODY = {"embeddings.tokens": "wte", "embeddings.positions": "wpe"} | pre_norms("h.{n}.", "ln_1", "ln_f")
 _GPT2_BODY |= block(
     "h.{n}.",
     attention__query_key_value="attn.c_attn",
@@ -98,7 +89,7 @@ _GPT2_BODY |= block(
     feed_forward__expand="mlp.c_fc",
     feed_forward__output="mlp.c_proj",
 )
-_LLAMA_BODY = {"embeddings.tokens": "embed_tokens"} | _pre_norms("layers.{n}.", "input_layernorm", "norm")
+_LLAMA_BODY = {"embeddings.tokens": "embed_tokens"} | pre_norms("layers.{n}.", "input_layernorm", "norm")
 _LLAMA_BODY |= block(
     "layers.{n}.",
     attention__query_key_value="self_attn.q_proj self_attn.k_proj self_attn.v_proj",
@@ -116,7 +107,7 @@ def _t5_names(half: str) -> Names:
     return {
         "embeddings.tokens": "shared" if half == "encoder" else "decoder.embed_tokens",
         "relative_bias": f"{half}.block.0.layer.0.SelfAttention.relative_attention_bias",
-        **_pre_norms(layer, "0.layer_norm", f"{half}.final_layer_norm"),
+        **pre_norms(layer, "0.layer_norm", f"{half}.final_layer_norm"),
     } | block(
         layer,
         attention__query_key_value="0.SelfAttention.q 0.SelfAttention.k 0.SelfAttention.v",

@@ -79,3 +79,12 @@ def block(prefix: str, **modules: str) -> Names:
         "blocks.{n}." + ours.replace("__", "."): " ".join(prefix + name for name in theirs.split())
         for ours, theirs in modules.items()
     }
+
+
+def pre_norms(layer: str, first: str, final: str) -> Names:
+    """Their norm before a block is our norm after the block before it."""
+    return {
+        "embeddings.norm": layer.format(n=0) + first,
+        "blocks.{n}.feed_forward_norm": layer.replace("{n}", "{next}") + first,
+        "blocks.{last}.feed_forward_norm": final,
+    }

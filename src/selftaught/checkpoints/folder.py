@@ -1,4 +1,4 @@
-"""The model folder: selftaught.json, model.safetensors and tokenizer.json."""
+"""The model folder: selftaught.json, model.safetensors, report.html and, for text, tokenizer.json."""
 
 import json
 from dataclasses import asdict
@@ -9,14 +9,16 @@ import tokenizers
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
+from ..data.column_codec import ColumnCodec
+from ..data.image_codec import ImageCodec
 from ..data.speller import Speller
 from ..data.tokenizer import Tokenizer
 from ..errors import UserError
-from ..nn import BiLMConfig, HeadConfig, TransformerConfig
+from ..nn import HeadConfig, TransformerConfig
 from .checkpoint import BODIES, Checkpoint, Settings, empty_network, fill_network
 
 FORMAT = 1
-MANIFEST, WEIGHTS, TOKENIZER = "selftaught.json", "model.safetensors", "tokenizer.json"
+MANIFEST, WEIGHTS, TOKENIZER, REPORT = "selftaught.json", "model.safetensors", "tokenizer.json", "report.html"
 
 
 def snapshots(folder: Path) -> list[Path]:
@@ -33,6 +35,22 @@ def save_tensors(tensors: dict[str, Tensor], file: Path, metadata: dict[str, str
     save_file({name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}, file, metadata)
 
 
+def _codec_fields(codec: Any) -> dict[str, Any]:
+    if not isinstance(codec, Tokenizer):
+        return {"type": type(codec).__name__, **asdict(codec)}
+    target = codec.target_pipeline  # only where the target language has subword rules of its own (Marian)
+    return {"type": type(codec).__name__, "special_tokens": codec.roles, "target_tokenizer": target and target.to_str()}
+
+
+def _codec(fields: dict[str, Any], file: Path) -> Any:
+    kind = fields.pop("type")
+    if kind in ("ColumnCodec", "ImageCodec"):
+        return (ColumnCodec.of if kind == "ColumnCodec" else ImageCodec)(**fields)
+    target = fields["target_tokenizer"] and tokenizers.Tokenizer.from_str(fields["target_tokenizer"])
+    pipeline = tokenizers.Tokenizer.from_file(str(file))
+    return {"Tokenizer": Tokenizer, "Speller": Speller}[kind](pipeline, fields["special_tokens"], target)
+
+
 def write(checkpoint: Checkpoint, folder: Path) -> None:
     network = checkpoint.network
     manifest = {
@@ -43,13 +61,14 @@ def write(checkpoint: Checkpoint, folder: Path) -> None:
         "decoder": asdict(network.decoder.config) if network.decoder else None,
         "heads": {name: asdict(config) for name, config in network.head_configs.items()},
         "settings": asdict(checkpoint.settings),
-        "special_tokens": checkpoint.tokenizer.roles,
-        # Only where the target language has subword rules of its own (Marian).
-        "target_tokenizer": target.to_str() if (target := checkpoint.tokenizer.target_pipeline) else None,
+        "codec": _codec_fields(checkpoint.codec),
         "record": checkpoint.record,
     }
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=2, ensure_ascii=False) + "\n", "utf-8")
-    (folder / TOKENIZER).write_text(checkpoint.tokenizer.pipeline.to_str(), "utf-8")
+    if checkpoint.reads_text:
+        (folder / TOKENIZER).write_text(checkpoint.tokenizer.pipeline.to_str(), "utf-8")
+    if checkpoint.report is not None:
+        (folder / REPORT).write_text(checkpoint.report, "utf-8")
     save_tensors(dict(network.named_parameters()), folder / WEIGHTS)
     (folder / WEIGHTS).chmod((folder / MANIFEST).stat().st_mode)  # safetensors ignores the umask
 
@@ -74,15 +93,12 @@ def read(folder: Path) -> Checkpoint:
         decoder = manifest["decoder"] and TransformerConfig(**_with_tuples(manifest["decoder"]))
         config = {body.__name__: config for config, body in BODIES.items()}[manifest["architecture"]]
         network = empty_network(config(**_with_tuples(manifest["config"])), heads, decoder)
-        target = manifest["target_tokenizer"] and tokenizers.Tokenizer.from_str(manifest["target_tokenizer"])
-        settings, roles = Settings(**_with_tuples(manifest["settings"])), manifest["special_tokens"]
-        kind, record = manifest["kind"], manifest["record"]
-        tokenizer = (Speller if config is BiLMConfig else Tokenizer)(
-            tokenizers.Tokenizer.from_file(str(file := folder / TOKENIZER)), roles, target
-        )
+        settings, kind, record = Settings(**_with_tuples(manifest["settings"])), manifest["kind"], manifest["record"]
+        codec = _codec(manifest["codec"], file := folder / TOKENIZER)
+        report = (file := folder / REPORT).read_text("utf-8", "replace") if (folder / REPORT).is_file() else None
         tensors = load_file(file := folder / WEIGHTS)
     except UserError:
         raise
     except Exception as error:  # tokenizers raises plain Exception
         raise UserError(f"{file} is missing or damaged ({error}). Restore it, or train the model again.") from None
-    return Checkpoint(kind, fill_network(network, tensors, str(folder)), tokenizer, settings, record)
+    return Checkpoint(kind, fill_network(network, tensors, str(folder)), codec, settings, record, report)

@@ -18,7 +18,7 @@ from safetensors import SafetensorError, safe_open
 from ..errors import UserError
 from . import folder as model_folder
 from .checkpoint import Checkpoint
-from .folder import MANIFEST, TOKENIZER, WEIGHTS
+from .folder import MANIFEST, REPORT, TOKENIZER, WEIGHTS
 
 STATE, SCRATCH, LOCK = "state.safetensors", ".saving", ".lock"
 
@@ -26,6 +26,7 @@ STATE, SCRATCH, LOCK = "state.safetensors", ".saving", ".lock"
 class Run:
     def __init__(self, folder: Path, resume: bool) -> None:
         self.folder = folder
+        self.kept = True  # False for a scratch folder, where saving would only take time
         self.saved: Checkpoint | None = None  # what to resume from, if anything
         self.state: Any = None  # the loop's tensors and plain values; None beside `saved` if the run had finished
         snapshots = model_folder.snapshots(folder)
@@ -64,8 +65,11 @@ class Run:
     def finish(self, checkpoint: Checkpoint) -> None:
         scratch = self._write(checkpoint, None)
         (self.folder / MANIFEST).unlink(missing_ok=True)  # until it is back, the last checkpoint is the model
-        for name in (WEIGHTS, TOKENIZER, MANIFEST):
-            (scratch / name).replace(self.folder / name)
+        for name in (WEIGHTS, TOKENIZER, REPORT, MANIFEST):
+            if (scratch / name).exists():
+                (scratch / name).replace(self.folder / name)
+            else:
+                (self.folder / name).unlink(missing_ok=True)
         self._remove(model_folder.snapshots(self.folder))
 
     def _write(self, checkpoint: Checkpoint, state: Any) -> Path:

@@ -39,7 +39,7 @@ def _normalised(family: Family, published: dict[str, Tensor]) -> dict[str, Tenso
         name = name.removeprefix(family.prefix).replace("Norm.gamma", "Norm.weight").replace("Norm.beta", "Norm.bias")
         tensor = tensor.T.contiguous() if re.fullmatch(family.transposed, name) else tensor
         stored[name] = tensor.flatten() if name == "final_logits_bias" else tensor
-    words = family.heads["words"]
+    words = family.heads.get("words", {})
     if "output.bias" in words and (alias := words["output"] + ".bias") in stored:  # one tensor with two names
         stored[words["output.bias"]] = stored.pop(alias)
     return stored
@@ -54,6 +54,8 @@ def _heads(family: Family, architecture: Architecture, stored: dict[str, Tensor]
         own = {name for part, name in names.items() if part.startswith("output")}
         if family.kind != "bert" or any(name in own or name.rpartition(".")[0] in own for name in stored):
             heads[head] = architecture.heads[head]
+    if "words" not in heads:
+        return heads
     pair = [
         stored.get(f"{name}.weight") for name in (family.heads["words"]["output"], family.body["embeddings.tokens"])
     ]

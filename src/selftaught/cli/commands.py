@@ -10,8 +10,8 @@ import typer
 
 from .. import api
 from ..console import say
-from . import output
-from .flags import DATA, MACHINE, TRAINING, flags, take
+from . import output, samples
+from .flags import DATA, MACHINE, READING, TRAINING, flags, take
 
 app = typer.Typer(
     help="Learn from unlabelled data, then put what was learned to work.",
@@ -26,19 +26,43 @@ Model = Annotated[str, typer.Argument(metavar="MODEL", help="A model folder, or 
 Data = Annotated[list[Path], typer.Argument(metavar="DATA...", help="Files, folders, or - for standard input.")]
 Text = Annotated[str, typer.Argument(metavar="TEXT")]
 Folder = Annotated[Path, typer.Option(metavar="DIR", help="The folder for the model.")]
-Result = Annotated[Path | None, typer.Option(metavar="FILE", help=".csv .tsv .xlsx .jsonl .parquet .npy or .txt")]
+Result = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="FILE", help=".csv .tsv .xlsx .jsonl .parquet .npy or .txt; for images .png, .npy or a folder"
+    ),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 NEXT = {
     "bert": "finetune {} LABELLED.csv --out DIR",
     "gpt": "generate {} PROMPT",
     "elmo": "embed {} NEW.txt --words --out words.jsonl",
     "translator": "translate {} NEW.txt",
+    "autoencoder": "anomalies {} DATA --out anomalies.csv",
+    "vae": "generate {} -n 16 --out samples.png",
+    "gan": "generate {} -n 16 --out samples.png",
 }
 
 
 @app.command()
 @flags(
-    *TRAINING, "size", "recipe", "nsp", "lines", "vocab_size", "from_", "source", "target", "prefix", *DATA, *MACHINE
+    *TRAINING,
+    "size",
+    "recipe",
+    "nsp",
+    "lines",
+    "vocab_size",
+    "from_",
+    "source",
+    "target",
+    "prefix",
+    "variant",
+    "code_size",
+    "image_size",
+    "categorical",
+    "label",
+    *DATA,
+    *MACHINE,
 )
 def train(
     kind: Annotated[str, typer.Argument(metavar="KIND", help=", ".join(api.KINDS))],
@@ -46,9 +70,10 @@ def train(
     out: Folder,
     **options: Any,
 ) -> None:
-    """Pretrain a model on text, or train a translator on pairs."""
-    api.train(kind, data, out, **options)
-    say("Next: selftaught " + NEXT[kind].format(shlex.quote(str(out))))
+    """Train a model on text, pairs of texts, a table or images."""
+    model = api.train(kind, data, out, **options)
+    command = NEXT[kind].replace(".png", ".csv" if getattr(model, "of_table", False) else ".png")
+    say("Next: selftaught " + command.format(shlex.quote(str(out))))
 
 
 @app.command()
@@ -74,7 +99,7 @@ def embed(model: Model, data: Data, out: Result = None, **options: Any) -> None:
 
 
 @app.command()
-@flags("label", "truncate", "source", "target", "beam", "prefix", *DATA, *MACHINE)
+@flags("label", "truncate", "source", "target", "beam", "prefix", "draws", "quality", *DATA, *MACHINE)
 def evaluate(model: Model, data: Data, as_json: Json = False, **options: Any) -> None:
     """Score a model on new data."""
     loaded = api.load(model, **take(options, *MACHINE))
@@ -84,21 +109,54 @@ def evaluate(model: Model, data: Data, as_json: Json = False, **options: Any) ->
 
 
 @app.command()
-@flags("max_tokens", "temperature", "top_k", "top_p", "beam", "seed", "chat", *MACHINE)
+@flags(
+    "max_tokens",
+    "temperature",
+    "top_k",
+    "top_p",
+    "beam",
+    "seed",
+    "chat",
+    "interpolate",
+    "nearest",
+    "overwrite",
+    *MACHINE,
+)
 def generate(
     model: Model,
     prompt: Annotated[
         str, typer.Argument(metavar="[PROMPT]", help="The start of the text, or - for standard input.")
     ] = "",
-    count: Annotated[int, typer.Option("-n", metavar="N", min=1, max=10**6, help="How many texts to write.")] = 1,
+    count: Annotated[
+        int | None,
+        typer.Option("-n", metavar="N", min=1, max=10**6, help="How many: by default 1 text, or 16 images or rows."),
+    ] = None,
     out: Result = None,
     **options: Any,
 ) -> None:
-    """Continue a text."""
+    """Continue a text, or make new images or rows."""
     loaded = api.load(model, **take(options, *MACHINE))
-    output.continuations(
-        loaded.generate, sys.stdin.read().removesuffix("\n") if prompt == "-" else prompt, count, out, options
-    )
+    if not loaded.checkpoint.reads_text and loaded.generate:
+        samples.write(loaded, prompt, count or 16, out, options)
+        return
+    options.pop("overwrite", None)
+    output.refuse_unsuitable(loaded.generate, options, loaded.name)
+    prompt = sys.stdin.read().removesuffix("\n") if prompt == "-" else prompt
+    samples.continuations(loaded.generate, prompt, count or 1, out, options)
+
+
+@app.command()
+@flags("overwrite", "ignore", *READING, *MACHINE)
+def reconstruct(model: Model, data: Data, out: Result = None, **options: Any) -> None:
+    """Remove noise from images, or fill the gaps in a table."""
+    output.row_by_row(model, output.RECONSTRUCT, data, out, options)
+
+
+@app.command()
+@flags("flag_rate", "overwrite", "ignore", *READING, *MACHINE)
+def anomalies(model: Model, data: Data, out: Result = None, **options: Any) -> None:
+    """Score how unusual each row or image is, and say why."""
+    output.row_by_row(model, output.ANOMALIES, data, out, options)
 
 
 @app.command()

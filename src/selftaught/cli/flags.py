@@ -22,6 +22,15 @@ FLAGS: dict[str, tuple[Any, str | None, str]] = {
     "nsp": (bool, None, "Also learn next-sentence prediction. On by default in the paper recipe."),
     "lines": (str, "separate|running", "Whether each line of a text file stands alone. By default detected."),
     "vocab_size": (int, "N", "How many subwords to learn; 256 is plain bytes. By default chosen from the data."),
+    "variant": (str, "NAME", "plain, linear, denoising or sparse. By default denoising for a table, else plain."),
+    "code_size": (int, "N", "How many numbers a code has. By default chosen from the data."),
+    "image_size": (int, "N", "The longer side in pixels. By default the images' own, up to 64."),
+    "categorical": (list[str], "COL", "A column whose values are names, though they look like numbers."),
+    "flag_rate": (float, "R", "Flag what scores higher than all but this share of usual rows. By default 0.01."),
+    "interpolate": (bool, None, "Even steps between two samples: random, or for a VAE the ends of DATA."),
+    "nearest": (Path, "DATA", "Put each sample above the closest of these images."),
+    "draws": (int, "N", "Importance samples for a VAE's log-likelihood."),
+    "quality": (bool, None, "--no-quality skips judging a VAE's samples, which downloads DINOv2."),
     "from_": (str, "MODEL", "Adapt this model to the data, in place of starting from nothing."),
     "task": (str, "NAME", "classify, regress, tag, answer or similarity. Inferred where the labels make it plain."),
     "label_sep": (str, "TEXT", "What stands between the labels of a row that has several."),
@@ -53,7 +62,7 @@ FLAGS: dict[str, tuple[Any, str | None, str]] = {
     "threads": (int, "N", "By default, the cores that this process may use."),
     "precision": (str, "auto|fp32|bf16|int8", "auto uses 16 bits where that is faster; int8 is faster still."),
 }
-NEGATABLE = ("nsp", "header", "day_first")
+NEGATABLE = ("nsp", "header", "day_first", "quality")
 
 TRAINING = ("minutes", "steps", "epochs", "valid", "seed", "resume", "overwrite")
 READING = ("format", "encoding", "delimiter", "skip", "header", "sheet", "decimal", "day_first")

@@ -1,10 +1,8 @@
 """Streaming results to a file, and facts to the terminal."""
 
 import inspect
-import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -41,66 +39,54 @@ class RowVerb:
 
 
 PREDICT, EMBED = RowVerb("predict", "predict_columns"), RowVerb("embed", "embed_columns")
+RECONSTRUCT, ANOMALIES = RowVerb("reconstruct", "reconstruct_columns"), RowVerb("anomalies", "anomalies_columns")
 WORDS = RowVerb("embed", "word_columns", batch=256)
 TRANSLATE = RowVerb("translate", "translate_columns", batch=512, passes=40, bare=True)
 
 
 def row_by_row(name: str, verb: RowVerb, data: list[Path], out: Path | None, options: dict[str, Any]) -> None:
     """Runs a verb over a table of any size, a batch at a time."""
+    from ..data.image_writing import write_images
+    from ..data.pictures import with_pictures
     from ..data.reading import read
     from ..data.table import ReadOptions, counted
     from ..data.writing import open_writer
 
-    table = read(data, ReadOptions(**take(options, *READING)))
+    table, overwrite = read(data, ReadOptions(**take(options, *READING))), take(options, "overwrite")
     if not len(table):
         raise UserError(f"{table.name} has no rows.")
-    with (
-        open_writer(out, table, bare=verb.bare and table.plain, **take(options, "overwrite")) as writer,
-        progress("Working") as update,
-    ):
-        from ..models.inputs import announce
+    results = _results(name, verb, table, options)
+    if verb is RECONSTRUCT and (column := with_pictures(table).pictures):
+        images = (columns["reconstruction"] for _, columns in results)
+        write_images(out, images, table.column(column), table.paths, **overwrite)
+    else:
+        with open_writer(out, table, bare=verb.bare and table.plain, **overwrite) as writer:
+            for batch, columns in results:
+                writer.write(batch, columns)
+    if out is not None:
+        say(f"Wrote the results for {counted(len(table), 'image' if table.pictures else 'row')} to {out}")
 
-        sample = next(table.strings(table.columns, 256))
-        tokens = len(table) * sum(len("".join(row)) / 3 + 2 for row in sample) / len(sample)
-        model = load_briefly(name, options, tokens * verb.passes)
-        getattr(model, verb.name)  # a model that it does not suit says which verbs do
-        if not hasattr(model, verb.method):
-            raise UserError(f"--words needs a model of text, and {name} is {model.noun}.")
-        run, done = getattr(model, verb.method), 0
-        reader = model.reader(verb.name, table, **take(options, "text", "ignore"))
-        announce(table, **{reader.role: reader.columns})
-        for batch in table.batches(verb.batch):
-            results, done = run(reader.rows(batch), **options), done + len(batch[table.columns[0]])
+
+def _results(name: str, verb: RowVerb, table: Any, options: dict[str, Any]) -> Iterator[tuple[dict, dict]]:
+    """Each batch with its results. The model loads only once the place for them is known to be sound."""
+    from ..models.inputs import announce
+
+    sample = next(table.strings(table.columns, 256))
+    tokens = len(table) * sum(len("".join(row)) / 3 + 2 for row in sample) / len(sample)
+    model = load_briefly(name, options, tokens * verb.passes)
+    getattr(model, verb.name)  # a model that it does not suit says which verbs do
+    if not hasattr(model, verb.method):
+        raise UserError(f"--words needs a model of text, and {name} is {model.noun}.")
+    reader, done = model.reader(verb.name, table, **take(options, "text", "ignore")), 0
+    announce(table, **{reader.role: reader.columns})
+    with progress("Working") as update:
+        for batch in table.batches(512 if table.pictures else verb.batch):
+            results = getattr(model, verb.method)(reader.rows(batch), **reader.notes, **options)
+            done += len(batch[table.columns[0]])
             if (owners := results.pop("_row", None)) is not None:  # several lines for each row
                 batch = {column: [cells[row] for row in owners] for column, cells in batch.items()}
-            writer.write(batch, results)
+            yield batch, results
             update(done / len(table), f"{done:,} rows")
-    if out is not None:
-        say(f"Wrote {counted(done, 'row')} to {out}")
-
-
-def continuations(
-    generate: Callable[..., Any], prompt: str, count: int, out: Path | None, options: dict[str, Any]
-) -> None:
-    """A terminal gets the prompt too, and one text as it is written. A pipe or a file gets only what is new."""
-    from ..data.reading import read
-    from ..data.writing import open_writer
-
-    if out is not None:
-        table = read({"prompt": [prompt] * count})
-        with open_writer(out, table) as writer:
-            writer.write({"prompt": [prompt] * count}, {"continuation": generate([prompt] * count, **options)})
-        return
-    streamed = count == 1 and options.get("beam", 1) == 1
-    texts = (
-        [generate(prompt, stream=True, **options)]
-        if streamed
-        else [[one] for one in generate([prompt] * count, **options)]
-    )
-    for number, pieces in enumerate(texts):
-        opening = "\n" * bool(number) + (prompt if sys.stdout.isatty() and not options.get("chat") else "")
-        for piece in chain([opening], pieces, ["\n"]):
-            print(printable(piece) if sys.stdout.isatty() else piece, end="", flush=True)
 
 
 def machine(options: dict[str, Any]) -> dict[str, Any]:

@@ -6,6 +6,9 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
+from selftaught.data.pictures import array_table, listed_table
 from selftaught.data.table import Row, Table, check_width, column_names, counted, listed, name_key
 from selftaught.errors import UserError
 
@@ -14,6 +17,14 @@ _SLICE = 4096
 
 def memory_table(data: Any, name: str = "the data") -> Table:
     """Frames are recognised by what they offer, so that their libraries need not be installed."""
+    if getattr(data, "ndim", 0) > 2:
+        return array_table(name, np.asarray(data))
+    if isinstance(data, np.ndarray) and data.ndim == 2:
+        return matrix_table(name, data)
+    if isinstance(data, list | tuple) and data and (hasattr(data[0], "getbands") or getattr(data[0], "ndim", 0) > 1):
+        return listed_table(name, data)
+    if isinstance(data, list | tuple) and data and getattr(data[0], "ndim", 0) == 1:
+        return records_table(name, lambda: map(_as_list, data))
     if isinstance(data, list | tuple):
         return records_table(name, lambda: data)
     if isinstance(data, Mapping):
@@ -32,6 +43,21 @@ def memory_table(data: Any, name: str = "the data") -> Table:
     raise UserError(
         f"Cannot read this {type(data).__name__}. Give a path, a list of texts or of rows, or a data frame."
     )
+
+
+def matrix_table(name: str, matrix: np.ndarray, labels: Any = None) -> Table:
+    if matrix.ndim != 2 or not matrix.shape[1]:
+        raise UserError(f"{name} has the shape {matrix.shape}. Give (rows, columns), or images.")
+
+    def rows() -> Iterator[Row]:
+        cells = (row for start in range(0, len(matrix), _SLICE) for row in matrix[start : start + _SLICE].tolist())
+        return (
+            cells
+            if labels is None
+            else ([*row, label] for row, label in zip(cells, np.ravel(labels).tolist(), strict=True))
+        )
+
+    return Table(name, column_names([""] * matrix.shape[1] + ["label"] * (labels is not None)), rows, len(matrix))
 
 
 def records_table(name: str, records: Callable[[], Iterable[Any]]) -> Table:
@@ -66,6 +92,10 @@ def records_table(name: str, records: Callable[[], Iterable[Any]]) -> Table:
 def _columns_table(name: str, data: Mapping[Any, Any]) -> Table:
     if any(isinstance(cells, str | Mapping) or not isinstance(cells, Iterable) for cells in data.values()):
         raise UserError(f"{name}: each key must hold a list of cells. For a single row, put it in a list.")
+    if images := [key for key, cells in data.items() if getattr(cells, "ndim", 0) > 2]:
+        return array_table(
+            name, np.asarray(data[images[0]]), next((data[key] for key in data if key != images[0]), None)
+        )
     columns = [_as_list(cells) for cells in data.values()]
     lengths = {len(cells) for cells in columns}
     if len(lengths) > 1:

@@ -14,13 +14,14 @@ from typing import Any
 from selftaught.data.conll import read_conll
 from selftaught.data.delimited import read_delimited
 from selftaught.data.jsonfiles import read_json, read_json_lines
-from selftaught.data.memory import memory_table
+from selftaught.data.memory import matrix_table, memory_table
+from selftaught.data.pictures import array_table, files_table, is_picture, load_arrays
 from selftaught.data.source import Source
 from selftaught.data.table import ReadOptions, Row, Table, counted, listed, name_key
 from selftaught.errors import UserError
 
-FORMATS = ("txt", "csv", "tsv", "jsonl", "json", "parquet", "xlsx", "conll")
-_ALIASES = {"text": "txt", "md": "txt", "tab": "tsv", "ndjson": "jsonl", "xlsm": "xlsx"}
+FORMATS = ("txt", "csv", "tsv", "jsonl", "json", "parquet", "xlsx", "conll", "npy")
+_ALIASES = {"text": "txt", "md": "txt", "tab": "tsv", "ndjson": "jsonl", "xlsm": "xlsx", "npz": "npy"}
 _ALIASES |= dict.fromkeys(["conllu", "iob", "iob2", "bio"], "conll")
 
 
@@ -45,8 +46,12 @@ def read(data: Any, options: ReadOptions | None = None) -> Table:
             passed_over += others
         else:
             files.append(path)
-    parts = [_read_file(file, options) for file in files]
-    table = parts[0] if len(parts) == 1 else _join(", ".join(map(str, paths[:3])), parts)
+    name = ", ".join(map(str, paths[:3]))
+    if all(is_picture(file) and file.is_file() for file in files):
+        table = files_table(name, files, paths[0] if len(paths) == 1 and paths[0].is_dir() else None)
+    else:
+        parts = [_read_file(file, options) for file in files]
+        table = parts[0] if len(parts) == 1 else _join(name, parts)
     if passed_over:
         table.notes.append(f"did not read {listed([file.name for file in passed_over], 3)}")
     return replace(table, options=options)
@@ -74,6 +79,9 @@ def _read_file(path: Path, options: ReadOptions) -> Table:
     if kind is None and paths and not _is_language_file(path):
         raise UserError(f"{path}: cannot tell the format from the name. Give --format {'|'.join(FORMATS)}.")
 
+    if kind == "npy":
+        data, labels = load_arrays(source)
+        return replace((array_table if data.ndim > 2 else matrix_table)(source.name, data, labels), paths=paths)
     if kind == "parquet":
         from selftaught.data.parquet import read_parquet
 
@@ -130,10 +138,13 @@ def _folder_files(folder: Path, options: ReadOptions) -> tuple[list[Path], list[
     files = [file for file in files if file.parent not in models]
     files.sort(key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(file)))
     wanted = [file for file in files if _format_of(file)]
-    if options.format:
+    pictures = list(filter(is_picture, files))
+    if options.format is None and len(pictures) > len(wanted):
+        wanted = pictures
+    elif options.format:
         wanted = [file for file in files if _format_of(file) == _format_named(options.format)] or files
     if not wanted:
-        raise UserError(f"{folder} holds no {', '.join(FORMATS)} file. For other names, give --format.")
+        raise UserError(f"{folder} holds no {', '.join(FORMATS)} or image file. For other names, give --format.")
     return wanted, sorted(set(files) - set(wanted))
 
 
@@ -154,6 +165,7 @@ def _join(name: str, parts: list[Table]) -> Table:
         notes=notes,
         types=first.types if all(part.types == first.types for part in parts) else {},
         joined=parts,
+        pictures=first.pictures,
         delimiter=first.delimiter,
     )
 

@@ -79,7 +79,7 @@ class Source:
                             f"{self.name}, line {line:,}: longer than the limit of {longest:,} characters. "
                             "Break it into lines."
                         )
-                    self._check_expansion(file.tell())
+                    self.check_expansion(file.tell())
                     yield block.removeprefix("\ufeff") if line == 1 else block
                     line += block.count("\n")
             except UnicodeError:
@@ -98,7 +98,7 @@ class Source:
             if not isinstance(file, gzip.GzipFile):
                 return self
             while file.read(_BLOCK):
-                self._check_expansion(file.tell())
+                self.check_expansion(file.tell())
             file.seek(0)
             return Source.copy_of(self.name, file)  # type: ignore[arg-type]
 
@@ -112,7 +112,7 @@ class Source:
         except OSError as error:
             raise UserError(f"Cannot read {self.name}: {error.strerror}.") from None
 
-    def _check_expansion(self, size: int) -> None:
+    def check_expansion(self, size: int) -> None:
         if size > ALWAYS_EXPANDED and size > MAX_EXPANSION * self.path.stat().st_size:
             raise UserError(
                 f"{self.name} expands more than {MAX_EXPANSION} times, which is the limit. "

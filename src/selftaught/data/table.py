@@ -59,6 +59,7 @@ class Table:
     types: dict[str, str] = field(default_factory=dict)  # SQL types, where the source declares them
     joined: list[Table] = field(default_factory=list)
     delimiter: str | None = None
+    pictures: str | None = None  # the column of images, if it has one
     options: ReadOptions = ReadOptions()
 
     def __post_init__(self) -> None:
@@ -91,7 +92,9 @@ class Table:
         """Evenly spaced rows, since files are often sorted by label."""
         scanned = min(len(self), scanned)
         rows = list(islice(self.rows(), 0, scanned, scanned // most + 1))
-        return {column: [row[place] for row in rows] for place, column in enumerate(self.columns)}
+        return dict(
+            zip(self.columns, map(list, zip(*rows, strict=True) if rows else [()] * len(self.columns)), strict=True)
+        )
 
     def column(self, name: str) -> list[str]:
         place = self.columns.index(name)
@@ -99,8 +102,8 @@ class Table:
 
     def describe(self) -> str:
         """One line that says what was read. It carries the notes, so commands must show it."""
-        shape = counted(self.length, "line" if self.plain else "row")
-        if not self.plain:
+        shape = counted(self.length, "image" if self.pictures else "line" if self.plain else "row")
+        if not self.plain and not self.pictures:
             shape += f" × {counted(len(self.columns), 'column')}"
         encoding = f"{self.encoding}, " if self.encoding else ""
         return "; ".join([f"{self.name}: {encoding}{shape}", *self.notes])

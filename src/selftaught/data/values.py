@@ -34,11 +34,13 @@ _MONTH_NAMED = re.compile(rf"(?i)(\w+, )?(\d\d?\w{{0,2}}[ -]{_MONTH}|{_MONTH}\.?
 
 
 def is_gap(cell: Any) -> bool:
-    return cell_text(cell).strip().casefold() in GAPS
+    return cell != cell if isinstance(cell, float) else cell_text(cell).strip().casefold() in GAPS
 
 
 def number(cell: Any, decimal: str) -> float:
     """NaN for anything that is not a number with this decimal mark."""
+    if isinstance(cell, float):
+        return cell
     text = _DECORATION.sub("", cell_text(cell)).replace("−", "-")
     if not isinstance(cell, str):
         decimal = "."

@@ -32,7 +32,7 @@ class Writer:
             raise ValueError("every column of a batch must have one value per row")
         if not self.started:
             self._names, self.started = _result_names(self._table.columns, results), True
-        with _file_errors(self._name):
+        with file_errors(self._name):
             self._sink.write(rows, {self._names[name]: cells for name, cells in results.items()})
 
 
@@ -48,7 +48,7 @@ def open_writer(out: Path | None, table: Table, *, overwrite: bool = False, bare
         _finish(writer, table)
         return
     out = Path(out)
-    with _file_errors(out):
+    with file_errors(out):
         _check(out, table, overwrite)
         target = out.resolve()  # through a link, not over it
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -59,9 +59,9 @@ def open_writer(out: Path | None, table: Table, *, overwrite: bool = False, bare
             writer = Writer(sink, table, str(out))
             yield writer
             _finish(writer, table)
-            with _file_errors(out):
+            with file_errors(out):
                 sink.finish()
-        with _file_errors(out):
+        with file_errors(out):
             scratch.replace(target)
 
 
@@ -70,7 +70,11 @@ def _check(out: Path, table: Table, overwrite: bool) -> None:
         raise UserError(f"{out} is a folder. Give --out a file name, such as {out / 'results.csv'}.")
     if out.suffix.lower() not in EXTENSIONS:
         raise UserError(f"{out}: cannot tell the format from the name. End it in {', '.join(EXTENSIONS)}.")
-    if out.exists() and any(path.exists() and out.samefile(path) for path in table.paths) and not overwrite:
+    refuse_input(out, table.paths, overwrite)
+
+
+def refuse_input(out: Path, inputs: Sequence[Path], overwrite: bool) -> None:
+    if out.exists() and any(path.exists() and out.samefile(path) for path in inputs) and not overwrite:
         raise UserError(f"{out} is an input file. Give another --out, or --overwrite to replace it.")
     if out.exists():
         if not out.is_file():
@@ -98,7 +102,7 @@ def _result_names(columns: list[str], results: Mapping[str, Any]) -> dict[str, s
 
 
 @contextmanager
-def _file_errors(name: Path | str) -> Iterator[None]:
+def file_errors(name: Path | str) -> Iterator[None]:
     try:
         yield
     except BrokenPipeError:  # `| head` is not a mistake; the command line ends quietly

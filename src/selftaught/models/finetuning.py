@@ -18,6 +18,7 @@ from ..console import duration, progress, say
 from ..data.packing import fill
 from ..data.splitting import hold_out
 from ..data.table import counted
+from ..errors import UserError
 from ..nn import Network
 from ..reports import Exhibit
 from ..training.budget import Budget
@@ -209,6 +210,11 @@ def finetune(
     freeze: bool,
     truncate: bool,
 ) -> Checkpoint:
+    if base.kind == "gan":
+        raise UserError(f"`finetune` does not suit {base_name}: a GAN has no encoder. Train an autoencoder or a VAE.")
+    if not base.reads_text:
+        training.runtime.keep_to_torch()
+    training.runtime.fit_to(training.budget.minutes)
     data, saved = read_labelled(training, base, label, task_name, label_sep), training.run.saved
     task, head = data.task, data.task.head
     request = training.request(data=data.digest(), model=base_name, task=task.name, freeze=freeze, truncate=truncate)

@@ -1,15 +1,19 @@
 """From a table to what a network reads, whether that is text, columns or images."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
+
+import numpy as np
 
 from ..checkpoints.checkpoint import Checkpoint
 from ..console import say
 from ..data.columns import text_or_pair_columns
 from ..data.packing import fill
 from ..data.table import Table, cell_text, listed
+from ..errors import UserError
 from .passages import Passages
+from .signals import Signals
 
 Columns = str | Sequence[str] | None
 Rows = Any  # a list with a tuple of texts for each row, or an array with a codec's numbers for each
@@ -22,12 +26,15 @@ class Reader:
     columns: list[str]
     rows: Callable[[dict[str, list]], Rows]  # from a batch of the table
     role: str = "text"
+    notes: dict[str, Any] = field(default_factory=dict)  # about the whole table, for the verb
 
 
 def announce(table: Table, **roles: Sequence[str]) -> None:
     """Says what was read from a file, with one example, so that a misreading shows at once."""
     if table.paths or table.notes or table.encoding:
         say(f"Read {table.describe()}")
+        if not roles:
+            return
         example = next((row for rows in table.strings(table.columns, 64) for row in rows if any(row)), None)
         cells = dict(zip(table.columns, example or (), strict=False))
         for role, columns in roles.items() if cells else ():
@@ -44,6 +51,13 @@ def reader_for(
     checkpoint: Checkpoint, table: Table, text: Columns = None, ignore: Sequence[str] = (), label: str | None = None
 ) -> Reader:
     """The columns that the model reads, which are never `label`."""
+    if not checkpoint.reads_text:
+        if text:
+            raise UserError("--text is for models of text. This one finds its own columns; --ignore hides one.")
+        hidden = [*ignore, *filter(None, [label, checkpoint.settings.label_column])]
+        return Reader(*checkpoint.codec.reader(table, hidden), role="input")
+    if table.pictures is not None:
+        raise UserError(f"{table.name} holds images, and this model reads text.")
     trained_on = checkpoint.settings.text_columns
     if not text and len(trained_on) == len(table.columns) == 2 and table.columns[0] == "column1":
         return text_reader(table.columns)
@@ -51,10 +65,14 @@ def reader_for(
 
 
 def inputs_for(rows: Rows, checkpoint: Checkpoint, truncate: bool) -> Inputs:
-    return Passages.of(rows, checkpoint, truncate)
+    return (
+        Passages.of(rows, checkpoint, truncate)
+        if checkpoint.reads_text
+        else Signals(np.asarray(rows), np.arange(len(rows)))
+    )
 
 
 def chunks(rows: Rows, characters: int = CHUNK_CHARACTERS) -> Iterator[slice]:
     """Bounds how much is in the network's hands at once."""
-    floor = CHUNK_CHARACTERS // CHUNK_ROWS // 2
-    yield from fill([floor + (sum(map(len, row)) if isinstance(row, tuple) else 0) for row in rows], characters)
+    floor, texts = CHUNK_CHARACTERS // CHUNK_ROWS // 2, len(rows) and isinstance(rows[0], tuple)
+    yield from fill([floor + sum(map(len, row)) for row in rows] if texts else np.full(len(rows), floor), characters)

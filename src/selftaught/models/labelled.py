@@ -94,7 +94,7 @@ def read_labelled(
         raise UserError("--label-sep takes the mark between the labels of one row, and goes only with --task classify.")
     base = replace(base, settings=replace(base.settings.untuned(), label_sep=separator))
     if not base.reads_text:
-        label = label_column(table, label, ignore=ignore, text=base.codec.never_labels(table))
+        label = label_column(table, label, ignore=ignore, text=() if label else base.codec.never_labels(table))
     name = "multilabel" if separator else name or _infer_task(training, base, label)
     task = TASKS[name](base)
     if task.for_text_only and not base.reads_text:

@@ -15,7 +15,8 @@ from ..errors import UserError
 from ..nn import Head, Transformer
 from ..ops.runtime import Runtime
 
-VERBS = ("predict", "predict_proba", "embed", "fill", "follows", "generate", "translate", "evaluate", "tokenize")
+VERBS = ("predict", "predict_proba", "embed", "fill", "follows", "generate", "translate", "reconstruct", "anomalies")
+VERBS += ("evaluate", "attention", "map", "tokenize")
 
 
 class UnsuitableVerb(UserError, AttributeError):
@@ -37,6 +38,8 @@ class Model:
     def __init__(self, checkpoint: Checkpoint, runtime: Runtime, name: str) -> None:
         self.checkpoint, self.runtime, self.name = checkpoint, runtime, name
         self.network, self.tokenizer = checkpoint.network, checkpoint.tokenizer
+        if not checkpoint.reads_text:
+            runtime.keep_to_torch()
         self._ready: dict[nn.Module, Any] = {}
         self._lock = threading.Lock()
         self._noted: set[str] = set()

@@ -55,7 +55,10 @@ class Pretraining(ABC):
             raise UserError(
                 f"{choices.base_name} is of the kind {base.kind!r}, so `train {self.kind}` cannot go on from it."
             )
+        if training.table.pictures is not None:
+            raise UserError(f"{training.table.name} holds images. Train an autoencoder, a vae or a gan on them.")
         self.training, self.choices, self.base = training, choices, base
+        training.runtime.fit_to(training.budget.minutes)
         self.recipe, self.fast = (
             self.recipes["adapt" if base else choices.recipe],
             not base and choices.recipe == "fast",

@@ -1,15 +1,19 @@
 """What the ways of training a Transformer from nothing have in common: sizes, costs, first weights and rates."""
 
+import math
 from dataclasses import dataclass
+from typing import Any
 
 from torch import nn
 
 from ..nn import BiLMConfig, Network, Transformer, TransformerConfig
+from ..nn.convolutional import ImageConfig
 from ..ops import Linear
 from ..training.optimiser import Group, Optimiser
 from .shortlist import DRAWN
 
 SIZES = {"tiny": (2, 128), "small": (4, 256), "base": (12, 768)}  # layers and width
+FILTERS = {"tiny": 16, "small": 32, "base": 64}  # of an image network, at its finest level
 LADDER = [(2, 128), (3, 192), (4, 256), (6, 384), (8, 512), (12, 768)]
 
 
@@ -60,3 +64,14 @@ def initialise_blocks(body: Transformer, gain: float, output_gain: float) -> Non
         if isinstance(module, Linear):
             deviation = (output_gain if name.endswith("output") else gain) * module.weight.shape[1] ** -0.5
             nn.init.normal_(module.weight, std=deviation)
+
+
+def signal_flops(body: nn.Module) -> float:
+    """For one row or image through every layer of an autoencoder or a GAN, roughly."""
+    config: Any = body.config
+    places = (
+        {depth: math.prod(grid) for depth, grid in zip(config.depths, config.grids, strict=True)}
+        if isinstance(config, ImageConfig)
+        else {}
+    )
+    return 3 * sum(one.numel() * (places.get(len(one), 1) if one.dim() == 4 else 1) for one in body.parameters())

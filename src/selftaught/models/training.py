@@ -58,7 +58,8 @@ class Training:
 
         def save(state: State) -> None:
             record["history"] = state[1]
-            self.run.save(checkpoint, state)
+            if self.run.kept:
+                self.run.save(checkpoint, state)
 
         history = Loop(job, budget, self.runtime, save, self.run.state).run()
         self.runtime.note_trained()
@@ -73,14 +74,17 @@ class Training:
 
     def finish(self, checkpoint: Checkpoint, scores: dict[str, Any] | None, exhibits: Sequence[Exhibit] = ()) -> None:
         self._stamp(checkpoint.record, finished=True)["held_out"] = scores
-        self.run.finish(checkpoint)
+        if self.run.kept:
+            self.run.finish(checkpoint)
 
-    def left_out_as_seen(self, count: int, remaining: int) -> None:
+    def left_out_as_seen(self, count: int, remaining: int, noun: str = "text") -> None:
         """Training texts that the validation file also holds would flatter the score."""
         if count and not remaining:
-            raise UserError(f"--valid holds the same texts as {self.table.name}. Leave it out, and some are held out.")
+            raise UserError(
+                f"--valid holds the same {noun}s as {self.table.name}. Leave it out, and some are held out."
+            )
         if count:
-            say(f"  left out of training: {counted(count, 'text')} that --valid also holds")
+            say(f"  left out of training: {counted(count, noun)} that --valid also holds")
 
     def _stamp(self, record: dict[str, Any], finished: bool) -> dict[str, Any]:
         machine = (

@@ -7,7 +7,7 @@ from torch import nn
 
 from ..nn import BiLM, Transformer
 from ..training.optimiser import Group
-from .recipes import reading_flops
+from .recipes import reading_flops, signal_flops
 
 BODY_RATE = 3e-4  # at a width of 384 and six layers
 MIX_RATE = 0.03
@@ -28,7 +28,8 @@ def tuning_of(body: Any) -> Tuning:
         depth = max(config.layers - max(config.layers // 2, 3), 0)  # tuning the lower half too gains little
         rate = BODY_RATE * min(384 / config.width * (6 / config.layers) ** 0.5, 2)
         return Tuning([Group(list(body.blocks[depth:].parameters()), rate, 0.01)], reading_flops(config), (2, 4), depth)
-    assert isinstance(body, BiLM)
+    if not isinstance(body, BiLM):  # an autoencoder, of whose rows each counts as 16 tokens
+        return Tuning([Group(list(body.encoder.parameters()), 1e-3, 0.01)], signal_flops(body) / 32, (5, 30))
     weights: list[nn.Parameter] = [*body.words.parameters(), *body.directions.parameters()]
     group = Group(weights, 1e-3 * 128 / max(config.projection, 128), 0.01)
     return Tuning([group], reading_flops(config), (2, 6), with_head=[Group([body.mix], MIX_RATE)])

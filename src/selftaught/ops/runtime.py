@@ -13,7 +13,7 @@ from torch import nn
 
 from ..console import say
 from ..errors import UserError
-from .loss import USES_KERNELS
+from .loss import RUNTIME
 
 Network = TypeVar("Network", bound=nn.Module)
 Item = TypeVar("Item")
@@ -76,13 +76,17 @@ class Runtime:
             from .kernels.probe import has_trained
 
             if not has_trained():
-                self.kernels = False
+                self.keep_to_torch()
                 say("Using plain PyTorch: the faster kernels are compiled by the first run that has time for it")
 
     def fit_to_job(self, flops: float) -> None:
         """Keeps to plain ops for a job that would be over before the kernels had loaded."""
         if flops < BRIEF_FLOPS and self.precision in ("auto", "fp32"):
-            self.kernels = False
+            self.keep_to_torch()
+
+    def keep_to_torch(self) -> None:
+        """Also for networks of PyTorch's own layers, which none of the kernels serve."""
+        self.kernels = False
 
     def feed(self, array: Any) -> Any:
         """Numbers in the form that a network from `for_inference` takes."""
@@ -136,13 +140,13 @@ class Runtime:
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
         """Applies the thread count, and gives the caller's back afterwards."""
-        before, token = torch.get_num_threads(), USES_KERNELS.set(self.kernels)
+        before, token = torch.get_num_threads(), RUNTIME.set(self)
         if before != self.threads:
             torch.set_num_threads(self.threads)
         try:
             yield
         finally:
-            USES_KERNELS.reset(token)
+            RUNTIME.reset(token)
             if before != self.threads:
                 torch.set_num_threads(before)
 

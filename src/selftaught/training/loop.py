@@ -37,6 +37,8 @@ class Job:
     seed: int
     validate: Callable[[], float] | None = None  # a loss on held-out data; the lowest one's weights are kept
     validations: int = 4  # after the one before the first step
+    keeps_best: bool = True
+    watch: Callable[[int], None] | None = None  # called with the step at each validation, on the averaged weights
     warm_up: float = 0.05  # shares of the run: the rate rises, holds, then falls to zero
     cool_down: float = 0.7
     averaged: float = 0.0  # if not 0, the result is a moving average of the weights over this share of the run
@@ -191,16 +193,20 @@ class Loop:
     def _validate(self) -> None:
         history, started = self.history, time.monotonic()
         point: dict[str, Any] = {"step": history.steps, "seconds": round(self._seconds(), 1), "training": history.loss}
-        if self.job.validate is not None:
-            self.job.network.eval()
-            self._swap_average()
-            with torch.no_grad(), self.runtime.mixed_precision():
-                loss = self.job.validate()
-            if loss < min((earlier["held_out"] or math.inf for earlier in history.curve), default=math.inf):
-                history.kept_step = history.steps
-                _copy(self.best, self.weights)
-            self._swap_average()
-            point["held_out"] = loss if math.isfinite(loss) else None
+        job = self.job
+        job.network.eval()
+        self._swap_average()
+        with torch.no_grad(), self.runtime.mixed_precision():
+            if job.watch is not None:
+                job.watch(history.steps)
+            if job.validate is not None:
+                loss = job.validate()
+                least = min((earlier["held_out"] or math.inf for earlier in history.curve), default=math.inf)
+                if job.keeps_best and loss < least:
+                    history.kept_step = history.steps
+                    _copy(self.best, self.weights)
+                point["held_out"] = loss if math.isfinite(loss) else None
+        self._swap_average()
         history.curve.append(point)
         self.validation_seconds = time.monotonic() - started
 

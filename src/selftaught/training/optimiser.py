@@ -60,7 +60,7 @@ class Optimiser:
     def gradient_norm(self) -> float:
         gradients = [parameter.grad for parameter in self.parameters if parameter.grad is not None]
         if gradients and gradients[0].is_cpu:  # BLAS is several times as fast as torch's own reduction
-            return math.sqrt(sum(float(gradient.flatten().dot(gradient.flatten())) for gradient in gradients))
+            return math.sqrt(sum(float(flat.dot(flat)) for flat in map(torch.flatten, gradients)))
         return float(nn.utils.get_total_norm(gradients))
 
     @torch.no_grad()
@@ -85,5 +85,5 @@ class Optimiser:
         torch._foreach_lerp_(momenta, gradients, 1 - MOMENTUM)
         torch._foreach_lerp_(gradients, momenta, MOMENTUM)  # Nesterov's look ahead
         torch._foreach_mul_(weights, 1 - rate * decay)
-        for weight, update in zip(weights, orthogonalised(gradients), strict=True):
-            weight.sub_(update, alpha=rate * max(len(weight) / weight.shape[1], 1) ** 0.5)
+        for weight, update in zip(weights, orthogonalised([one.flatten(1) for one in gradients]), strict=True):
+            weight.sub_(update.reshape(weight.shape), alpha=rate * max(len(update) / update.shape[1], 1) ** 0.5)

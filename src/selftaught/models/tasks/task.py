@@ -103,7 +103,7 @@ class Task(ABC):
         return f"{len(self.settings.labels):,} classes"
 
     def head_config(self) -> HeadConfig:
-        return HeadConfig(max(len(self.settings.labels), 1), norm=True)
+        return HeadConfig(max(len(self.settings.labels), 1), norm=self.checkpoint.reads_text)
 
     def inputs(self, rows: Any, truncate: bool) -> Inputs:
         return inputs_for(rows, self.checkpoint, truncate)

@@ -1,0 +1,172 @@
+"""An autoencoder of rows or images, and its verbs."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from ..checkpoints.checkpoint import Checkpoint
+from ..data.column_codec import ColumnCodec
+from ..data.columns import find_column, label_key, merge_labels
+from ..data.reading import read
+from ..data.table import ReadOptions, Table, listed
+from ..errors import UserError
+from ..ops.runtime import Runtime
+from .encoder import Encoder
+from .image_medium import ImageMedium
+from .inputs import Columns, Reader, Rows
+from .signals import in_batches
+from .table_medium import TableMedium
+
+FLAG_RATE = 0.01
+MOST_CAUSES, LEAST_SHARE = 3, 0.15
+ANOMALOUS = ("1", "true", "yes", "y", "anomaly", "outlier", "fraud", "abnormal", "이상")
+
+
+def medium_of(checkpoint: Checkpoint, runtime: Runtime) -> Any:
+    body = checkpoint.network.to(runtime.device).body
+    return (
+        TableMedium(body, checkpoint.codec, runtime.device)
+        if isinstance(checkpoint.codec, ColumnCodec)
+        else ImageMedium(body)
+    )
+
+
+def like(data: Any, columns: dict[str, list[Any]]) -> Any:
+    """A data frame of the same library for a data frame, an array for an array, and otherwise the columns."""
+    if hasattr(data, "iloc"):
+        return type(data)(columns, index=data.index)
+    if isinstance(data, np.ndarray) and data.dtype.kind in "iuf":
+        return np.array(list(columns.values()), dtype=np.float64).T
+    return type(data)(columns) if hasattr(data, "iter_rows") else columns
+
+
+class Autoencoder(Encoder):
+    noun = "an autoencoder"
+
+    @cached_property
+    def medium(self) -> Any:
+        return medium_of(self.checkpoint, self.runtime)
+
+    @property
+    def of_table(self) -> bool:
+        return isinstance(self.checkpoint.codec, ColumnCodec)
+
+    def reconstruct(self, data: Any, *, gaps_only: bool = False, **reading: Any) -> Any:
+        """Images as (images, height, width, channels) bytes. Rows in their own units, with every gap filled.
+
+        With `gaps_only`, a cell that was given keeps its value.
+        """
+        rows = self._rows("embed", data, None, reading)
+        if not self.of_table:
+            return self.restored(rows)
+        codec, restored = self.checkpoint.codec, self.restored(rows)
+        return like(
+            data, codec.decode(np.where(np.isnan(rows), restored, rows)) if gaps_only else codec.decode(restored, 2)
+        )
+
+    def anomalies(self, data: Any, *, flag_rate: float = FLAG_RATE, **reading: Any) -> dict[str, Any]:
+        """`anomaly_score` and `flagged` for each row and, for a table, the `reasons`.
+
+        A row is flagged if it scores higher than all but `flag_rate` of the rows that were held out of training.
+        """
+        return self.anomalies_columns(self._rows("anomalies", data, None, reading), flag_rate)
+
+    def evaluate(
+        self, data: Any, *, label: str | None = None, ignore: Sequence[str] = (), **reading: Any
+    ) -> dict[str, Any]:
+        """The reconstruction error and, given a column that marks the anomalies, how well the scores find them."""
+        table = read(data, ReadOptions.of(reading))
+        label = label or next((name for name in table.columns if name == self.checkpoint.settings.label_column), None)
+        rows = self._rows("evaluate", table, None, {"ignore": [*ignore, *filter(None, [label])]})
+        if not len(rows):
+            raise UserError(f"{table.name} has no rows.")
+        return self.score(rows) | (self._detection(rows, table, find_column(table, label)) if label else {})
+
+    def reader(self, verb: str, table: Table, text: Columns = None, ignore: Sequence[str] = ()) -> Reader:
+        reader = super().reader(verb, table, text, ignore)
+        if verb == "reconstruct" and self.of_table:
+            reader.notes = {"gaps": np.any([np.isnan(reader.rows(batch)).any(0) for batch in table.batches()], axis=0)}
+        return reader
+
+    def reconstruct_columns(self, rows: Rows, gaps: Any = ()) -> dict[str, Any]:
+        """`gaps` says which columns have any, anywhere in the table."""
+        restored, codec = self.restored(rows), self.checkpoint.codec
+        if not self.of_table:
+            return {"reconstruction": restored}
+        filled = codec.decode(np.where(np.isnan(rows), restored, rows))
+        columns = {f"{name}_filled": filled[name] for name, gap in zip(codec.names, gaps, strict=False) if gap}
+        return columns | {f"{name}_reconstructed": cells for name, cells in codec.decode(restored, 2).items()}
+
+    def anomalies_columns(self, rows: Rows, flag_rate: float = FLAG_RATE) -> dict[str, Any]:
+        if not 0 < flag_rate < 1:
+            raise UserError(f"--flag-rate is a share between 0 and 1, such as 0.01, not {flag_rate}.")
+        scores, *causes = in_batches(self.medium.surprises, rows, self.runtime) if len(rows) else [np.zeros(0)]
+        flagged = scores > self.threshold(flag_rate)
+        columns = {"anomaly_score": scores, "flagged": flagged}
+        if causes:
+            columns["reasons"] = reasons = np.full(len(rows), "", dtype=object)
+            reasons[flagged] = self.reasons(*(part[flagged] for part in (rows, *causes)))
+        return columns
+
+    def threshold(self, flag_rate: float) -> float:
+        if not (quantiles := self.checkpoint.settings.usual_scores):
+            raise UserError(f"{self.name} has not finished training. Add --resume to its command.")
+        return float(np.interp(1 - flag_rate, np.linspace(0, 1, len(quantiles)), quantiles))
+
+    def reasons(self, rows: np.ndarray, shares: np.ndarray, expected: np.ndarray) -> list[str]:
+        codec = self.checkpoint.codec
+        observed, usual = (list(codec.decode(part).values()) for part in (rows, expected))
+        worst = np.argsort(-shares, axis=1)[:, :MOST_CAUSES].tolist()
+        return [
+            "; ".join(
+                f"{codec.columns[place].name} is {observed[place][row]}, expected {usual[place][row]}"
+                for place in places
+                if place == places[0] or shares[row, place] >= LEAST_SHARE
+            )
+            for row, places in enumerate(worst)
+        ]
+
+    def score(self, rows: np.ndarray) -> dict[str, Any]:
+        """`error` is the mean square for each pixel or feature, with white as 1 and a number's deviation as 1."""
+        codec, total = self.checkpoint.codec, 0.0
+        for start in range(0, len(rows), 1024):
+            part = rows[start : start + 1024]
+            restored = self.restored(part)
+            total += flat_error(codec, part, codec.flat(restored)) * len(part)
+        return {"error": total / len(rows), "rows" if self.of_table else "images": len(rows)}
+
+    def restored(self, rows: np.ndarray) -> np.ndarray:
+        medium = self.medium
+
+        def run(part: Tensor) -> Tensor:
+            return medium.restored(medium.body.decode(medium.body(part)))
+
+        return in_batches(run, np.reshape(rows, (-1, *self.checkpoint.codec.shape)), self.runtime)
+
+    def _detection(self, rows: np.ndarray, table: Table, column: str) -> dict[str, Any]:
+        from sklearn.metrics import average_precision_score, roc_auc_score
+
+        labels = np.array(merge_labels(table.column(column)))
+        names, counts = np.unique(labels[labels != ""], return_counts=True)
+        if len(names) != 2:
+            raise UserError(
+                f"{table.name}: {column!r} must have two values, usual and anomalous, not {listed(names.tolist(), 4)}."
+            )
+        rarer = names[counts.argmin()]
+        anomalous = rarer if "-1" in names else next((name for name in names if label_key(name) in ANOMALOUS), rarer)
+        truth, scores = labels[labels != ""] == anomalous, self.anomalies_columns(rows)["anomaly_score"][labels != ""]
+        return {
+            "roc_auc": float(roc_auc_score(truth, scores)),
+            "average_precision": float(average_precision_score(truth, scores)),
+        }
+
+
+def flat_error(codec: Any, rows: np.ndarray, restored: np.ndarray) -> float:
+    """The mean squared difference from `codec.flat(rows)`, leaving gaps out."""
+    squares = np.square(codec.flat(rows) - restored)
+    if isinstance(codec, ColumnCodec):
+        squares *= np.repeat(~np.isnan(rows), [max(len(one.levels), 1) for one in codec.columns], axis=1)
+    return float(squares.mean())

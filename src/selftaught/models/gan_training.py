@@ -1,0 +1,145 @@
+"""`train gan`"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ..checkpoints.checkpoint import Checkpoint
+from ..data.sheets import save_sheet
+from ..nn.convolutional import Gan as GanNetwork
+from ..nn.convolutional import GanConfig, from_bytes, to_bytes
+from ..reports import Exhibit, Gallery
+from ..training.budget import Budget
+from ..training.loop import Job, Phase
+from ..training.optimiser import Group, Optimiser
+from .autoencoder_training import SHOWN
+from .gan import Gan
+from .image_quality import copies, patch_distance, spacing
+from .maker import samples_beside_nearest
+from .recipes import signal_flops
+from .signal_training import SignalTraining, principal_components
+
+STEP_IMAGES, DEFAULT_STEPS = 16, 6000
+FILTERS = {"tiny": 12, "small": 24, "base": 64}
+RATE, BETAS = 1e-3, (0.5, 0.99)
+COLLAPSED = 0.4  # samples this much nearer to each other than real images are have lost their variety
+SAMPLES = "samples.png"
+
+
+def augmented(images: Tensor, strength: float) -> Tensor:
+    """Shifted, lit and cut into at random. Real and generated images get the same, so none of it is learned."""
+    count, _, height, width = images.shape
+    chances = torch.rand(6, count, 1, 1, 1, device=images.device) - 0.5
+    means = images.mean((1, 2, 3), keepdim=True)
+    images = (images - means) * (1 + strength * chances[0]) + means + strength * chances[1] / 2
+    reach = max(round(strength * max(height, width) / 8), 1)
+    top, left = torch.randint(2 * reach + 1, (2,)).tolist()
+    return functional.pad(images - 0.5, (left - reach, reach - left, top - reach, reach - top)) + 0.5
+
+
+@dataclass
+class Round:
+    real: Tensor
+    fake: Any = None  # made once, for both phases
+
+
+class GanTraining(SignalTraining):
+    kind = "gan"
+
+    @torch.no_grad()
+    def new_body(self) -> Any:
+        sample = self.store.sample(max(30_000_000 // self.store.trained[0].size, 200))
+        body = GanNetwork(
+            GanConfig(self.codec.shape, self.choices.code_size or 64, FILTERS[self.choices.size or "small"])
+        )
+        mean, directions, deviations = principal_components(2 * self.codec.flat(sample) - 1, body.config.code_size)
+        body.generator.sketch.weight.zero_()[:, : len(directions)] = directions.T * deviations
+        body.generator.sketch.bias.copy_(mean)
+        return body
+
+    def default_budget(self, body: Any) -> Budget:
+        return self.within_minutes(DEFAULT_STEPS, 6 * STEP_IMAGES * signal_flops(body))
+
+    def job(self, checkpoint: Checkpoint) -> Job:
+        training, body = self.training, checkpoint.network.body.requires_grad_()
+        generator, discriminator, size = body.generator, body.discriminator, body.config.code_size
+        generator.sketch.requires_grad_(False)
+        order = training.order(len(self.store.trained), STEP_IMAGES)
+        strength = float(np.interp(np.log10(len(self.store.trained)), [2.5, 4.5], [1, 0.3]))
+        watched = torch.randn(64, size, generator=torch.Generator().manual_seed(0)).to(training.runtime.device)
+        self.progress: dict[str, np.ndarray] = {}
+
+        def judge(images: Tensor) -> Tensor:
+            return discriminator(augmented(images, strength)).float()
+
+        def tell_apart(one: Round) -> tuple[Tensor, float]:
+            one.fake = generator(torch.randn(len(one.real), size, device=one.real.device))
+            real, fake = judge(torch.cat([one.real, one.fake.detach()])).chunk(2)
+            return (functional.softplus(-real) + functional.softplus(fake)).sum(), len(real)
+
+        def deceive(one: Round) -> tuple[Tensor, float]:
+            discriminator.requires_grad_(False)
+            loss = functional.softplus(-judge(one.fake)).sum()
+            discriminator.requires_grad_()
+            return loss, len(one.real)
+
+        def watch(step: int) -> None:
+            samples = to_bytes(generator(watched)).cpu().numpy()
+            self.progress[f"step {step:,}"] = samples[:SHOWN]
+            if training.run.kept:
+                save_sheet(samples, training.run.folder / SAMPLES)
+
+        def optimiser(network: Any) -> Optimiser:
+            return Optimiser([Group([one for one in network.parameters() if one.requires_grad], RATE)], BETAS, clip=1e3)
+
+        return Job(
+            checkpoint.network,
+            [Phase(tell_apart, optimiser(discriminator)), Phase(deceive, optimiser(generator))],
+            lambda step: [Round(from_bytes(rows)) for rows in self.rows_at(order, step)],
+            order.steps_per_epoch,
+            training.seed,
+            watch=watch,
+            validations=8,
+            warm_up=0.02,
+            cool_down=0.3,
+            averaged=0.03,
+            closing_seconds=2 + 600 * signal_flops(body) / training.flops,
+        )
+
+    def conclude(self, checkpoint: Checkpoint) -> tuple[dict[str, Any] | None, list[Exhibit]]:
+        store, real = self.store, self.store.sample(500)
+        samples = Gan(checkpoint, self.training.runtime, "").generate(max(len(real), SHOWN), seed=0)
+        variety, copied = spacing(samples[: len(real)]) / max(spacing(real), 1e-6), copies(samples, real)
+        checkpoint.record["warnings"] = warnings = []
+        if variety < COLLAPSED:
+            warnings.append(
+                "The generator has collapsed: its samples are much alike. Try another --seed, or more images."
+            )
+        if copied > 0.1:
+            warnings.append(
+                f"{copied:.0%} of the samples are near copies of training images. Train for less, or on more."
+            )
+        exhibits: list[Exhibit] = [
+            samples_beside_nearest(samples[:SHOWN], store.trained),
+            Gallery("Progress", self.progress),
+        ]
+        if not len(store.held):
+            return None, exhibits
+        with torch.no_grad():
+            sketch = checkpoint.network.body.generator.sketch
+            drawn = sketch(
+                torch.randn(len(samples), sketch.in_features, generator=torch.Generator().manual_seed(0)).to(
+                    sketch.bias
+                )
+            )
+        sketches = (127.5 * (drawn + 1)).clamp(0, 255).byte().view(samples.shape).cpu().numpy()
+        scores = {"patch_distance": patch_distance(store.held, samples), "variety": variety, "images": len(store.held)}
+        baseline = {
+            "baseline": "a Gaussian on PCA's components",
+            "baseline_patch_distance": patch_distance(store.held, sketches),
+        }
+        return scores | baseline, exhibits

@@ -1,0 +1,60 @@
+"""What a VAE and a GAN share: new samples from random codes, and how good they are."""
+
+from typing import Any
+
+import numpy as np
+
+from ..data.image_codec import ImageCodec
+from ..data.reading import read
+from ..data.table import ReadOptions
+from ..errors import UserError
+from ..reports import Gallery
+from .image_quality import nearest, quality
+from .model import Model
+
+JUDGED = 1000  # samples, and real images at most
+
+
+class Maker(Model):
+    def generate(self, n: int = 16, *, seed: int | None = None, interpolate: bool = False) -> Any:
+        """`n` new images as (n, height, width, channels) bytes, or rows as a column under each name.
+
+        With `interpolate`, they are even steps from one random sample to another.
+        """
+        if not isinstance(n, int | np.integer) or n < 1:
+            raise UserError(f"{self.name} takes no prompt, but a number of samples (-n), which must be at least 1.")
+        if seed is not None and seed < 0:
+            raise UserError(f"--seed must be 0 or more, not {seed}.")
+        generator = np.random.default_rng(seed)
+        codes = self._codes(2 if interpolate else n, generator)
+        return self._made(between(codes, n) if interpolate else codes, None if interpolate else generator)
+
+    def nearest(self, samples: np.ndarray, data: Any, **reading: Any) -> np.ndarray:
+        """For each sample, the image in `data` whose pixels are closest. Twins of the training images are copies."""
+        if not isinstance(codec := self.checkpoint.codec, ImageCodec):
+            raise UserError(f"--nearest is for images, and {self.name} makes rows of a table.")
+        table = read(data, ReadOptions.of(reading))
+        return nearest(samples, map(codec.reader(table)[1], table.batches(1024)))[0]
+
+    def quality(self, real: np.ndarray) -> dict[str, Any]:
+        return quality(real[:: -(-len(real) // JUDGED)], self.generate(JUDGED, seed=0), self.runtime)
+
+    def _codes(self, count: int, generator: np.random.Generator) -> np.ndarray:
+        return generator.standard_normal((count, self.network.body.config.code_size), np.float32)
+
+    def _made(self, codes: np.ndarray, generator: np.random.Generator | None) -> Any:
+        """Without a `generator`, each code's likeliest result."""
+        raise NotImplementedError
+
+
+def between(ends: np.ndarray, steps: int) -> np.ndarray:
+    """Codes on the way from one to another, at lengths on the way too: a straight line would pass near zero."""
+    shares = np.linspace(0, 1, steps, dtype=np.float32)[:, None]
+    line, lengths = (1 - shares) * ends[0] + shares * ends[1], np.linalg.norm(ends, axis=1)
+    wanted = (1 - shares) * lengths[0] + shares * lengths[1]
+    return line * np.minimum(wanted / np.linalg.norm(line, axis=1, keepdims=True).clip(1e-9), 1.5)
+
+
+def samples_beside_nearest(samples: np.ndarray, trained: np.ndarray) -> Gallery:
+    closest, _ = nearest(samples, (trained[start : start + 512] for start in range(0, len(trained), 512)))
+    return Gallery("Samples", {"sample": samples, "nearest training image": closest})

@@ -1,0 +1,96 @@
+"""What an autoencoder's or a VAE's outputs mean for a table: losses, restored rows and anomalies."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ..data.column_codec import ColumnCodec
+from ..nn.dense import FURTHEST, DenseAutoencoder
+
+HIDDEN_SHARE = 0.15  # of cells, that a denoising autoencoder must restore
+CRITIC_NOISE, CRITIC_KEPT = 0.3, 0.7
+
+
+def bin_counts(codec: ColumnCodec) -> tuple[int, ...]:
+    """Each column's bins or levels, "other" included, and one for a gap."""
+    return tuple((len(one.levels) + 1 if one.levels else len(one.edges) // 2) + 1 for one in codec.columns)
+
+
+class TableMedium:
+    def __init__(self, body: DenseAutoencoder, codec: ColumnCodec, device: torch.device) -> None:
+        self.body, self.codec, self.spread = body, codec, body.spread
+        scales = torch.tensor(
+            [one.scale if one.kind == "number" else 0.0 for one in codec.columns], dtype=torch.float64
+        )
+        # A linear autoencoder weighs numbers in their own units, as PCA does.
+        relative = torch.where(scales > 0, scales / scales.max(), 1).square().float()
+        self.weights = (torch.ones_like(relative) if body.config.hidden else relative).to(device)
+        counts = np.array(bin_counts(codec))
+        edges = np.full((len(counts), counts.max(), 2), np.inf, np.float32)
+        for place, column in enumerate(codec.columns):
+            levels = np.repeat(np.arange(len(column.levels) + 1), 2)
+            edges[place, : counts[place] - 1] = np.reshape(levels if column.levels else column.edges, (-1, 2))
+        self.lows, self.highs = (torch.tensor(edges[..., side], device=device) for side in (0, 1))
+        self.gap_bins = torch.tensor(counts - 1, device=device)
+        self.real_bins = torch.tensor(np.arange(counts.max()) < counts[:, None], device=device)
+        self.slots = self.real_bins.flatten().nonzero()[:, 0]
+        self.is_category = torch.tensor([bool(one.levels) for one in codec.columns], device=device)
+
+    def inputs(self, rows: Tensor) -> Tensor:
+        return rows
+
+    def corrupted(self, rows: Tensor, strength: float = 1.0) -> Tensor:
+        chances = 2 * HIDDEN_SHARE * strength * torch.rand_like(rows[:, :1])  # some rows keep every cell
+        return rows.masked_fill(torch.rand_like(rows) < chances, torch.nan)
+
+    def errors(self, decoded: Tensor, rows: Tensor) -> Tensor:
+        """(rows,) summed squares, which for a category is the Brier score"""
+        differences = decoded.float() - self.spread(rows)
+        squares = 2 * functional.huber_loss(differences, torch.zeros_like(differences), "none", FURTHEST / 2)
+        return (self.spread.by_column(squares) * ~rows.isnan()) @ self.weights
+
+    def log_likelihoods(self, decoded: Tensor, rows: Tensor) -> Tensor:
+        """(rows,) of each cell's bin"""
+        bins = (torch.searchsorted(self.lows, rows.T.nan_to_num().contiguous(), right=True).T - 1).clamp(min=0)
+        bins = torch.where(rows.isnan(), self.gap_bins, bins)
+        return self._by_bin(decoded).log_softmax(2).gather(2, bins[..., None]).sum((1, 2))
+
+    def restored(self, decoded: Tensor) -> Tensor:
+        """(rows, columns): each number's expected value, and each category's likeliest"""
+        if not self.body.config.bins:
+            return self.spread.rows(decoded.float())
+        places = torch.arange(self.lows.shape[1], device=decoded.device)
+        known = places < (self.gap_bins - self.is_category.int())[:, None]
+        chances = self._by_bin(decoded).masked_fill(~known, -1e9).softmax(2)
+        means = (chances * ((self.lows + self.highs) / 2).masked_fill(~known, 0)).sum(2)
+        return torch.where(self.is_category, chances.argmax(2), means)
+
+    def sampled(self, decoded: Tensor, chances: Tensor) -> Tensor:
+        """A bin for each cell and a value within it, from (rows, columns, 2) uniform numbers"""
+        bins = (self._by_bin(decoded).softmax(2).cumsum(2) < chances[..., :1]).sum(2).minimum(self.gap_bins)
+        lows, highs = (edges.gather(1, bins.T).T for edges in (self.lows, self.highs))
+        return torch.lerp(lows, highs, chances[..., 1]).masked_fill(bins == self.gap_bins, torch.nan)
+
+    def side_loss(self, rows: Tensor) -> Any:
+        """The critics'. Each ignores the rows that it fits worst, so that it never learns the anomalies."""
+        features = self.spread(rows).clamp(-FURTHEST, FURTHEST)
+        noisy = features + CRITIC_NOISE * torch.randn(self.body.critics.members, *features.shape, device=rows.device)
+        errors = (self.spread.by_column((self.body.critics(noisy).float() - features).square()) * ~rows.isnan()).sum(2)
+        kept = max(round(CRITIC_KEPT * len(rows)), 1)
+        return errors.topk(kept, largest=False, sorted=False).values.sum() / len(errors)
+
+    def surprises(self, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """(rows,) anomaly scores, and (rows, columns) each cell's share of them and its expected value"""
+        features = self.spread(rows)
+        expected = self.body.critics(features.expand(self.body.critics.members, -1, -1)).float()
+        squares = self.spread.by_column((expected - features).square().mean(0)) * ~rows.isnan()
+        scores = (squares.sum(1) / (~rows.isnan()).sum(1).clamp(min=1)).sqrt()
+        return scores, squares / squares.sum(1, keepdim=True).clamp(min=1e-12), self.spread.rows(expected.mean(0))
+
+    def _by_bin(self, decoded: Tensor) -> Tensor:
+        """(rows, bins) → (rows, columns, most bins), padded with logits that count for nothing"""
+        padded = decoded.new_full((len(decoded), self.lows.numel()), -1e9, dtype=torch.float32)
+        return padded.index_copy(1, self.slots, decoded.float()).unflatten(1, self.lows.shape)

@@ -1,0 +1,103 @@
+"""A variational autoencoder and its verbs."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..data.reading import read
+from ..data.table import ReadOptions
+from ..errors import UserError
+from ..nn.latent import draw
+from .autoencoder import Autoencoder
+from .maker import Maker, between
+from .signals import BATCH_NUMBERS, in_batches
+
+ACTIVE_VARIANCE = 0.01  # of a unit's mean from row to row (Burda et al. 2016)
+DRAWS_AT_ONCE = 16
+
+
+def log_weights(medium: Any, seen: Tensor, wanted: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+    """(draws, rows) each: the log-likelihood of `wanted`, and the log of prior over posterior"""
+    codes, log_posterior = draw(medium.body.encode(seen), noise)
+    repeated = wanted.repeat(len(noise), *[1] * (wanted.dim() - 1)) if len(noise) > 1 else wanted
+    fit = medium.log_likelihoods(medium.body.decode(codes.flatten(0, 1)), repeated)
+    return fit.view(noise.shape[:2]), medium.body.prior(codes) - log_posterior
+
+
+class Vae(Maker, Autoencoder):
+    noun = "a VAE"
+
+    def evaluate(
+        self,
+        data: Any,
+        *,
+        label: str | None = None,
+        ignore: Sequence[str] = (),
+        draws: int = 16,
+        quality: bool = True,
+        **reading: Any,
+    ) -> dict[str, Any]:
+        """An autoencoder's scores, the log-likelihood from `draws` importance samples, and for images the `quality`
+        of its samples."""
+        if draws < 1:
+            raise UserError(f"--draws must be at least 1, not {draws}.")
+        table = read(data, ReadOptions.of(reading))
+        scores, codec = super().evaluate(table, label=label, ignore=ignore), self.checkpoint.codec
+        rows = np.concatenate(list(map(codec.reader(table, ignore)[1], table.batches())))
+        scores["log_likelihood"] = self.log_likelihood(rows, draws)
+        return scores | (self.quality(rows) if quality and not self.of_table else {})
+
+    def interpolate(self, data: Any, n: int = 8, **reading: Any) -> Any:
+        """`n` even steps from the first image or row of `data` to the last."""
+        rows = self._rows("embed", data, None, reading)
+        if len(rows) < 2:
+            raise UserError("To interpolate, give two images or two rows.")
+        return self._made(between(self.embed_columns(rows[[0, -1]])["embedding"], n), None)
+
+    def score(self, rows: np.ndarray) -> dict[str, Any]:
+        codes = self.embed_columns(rows)["embedding"]
+        active = {"active_units": int((codes.var(0) > ACTIVE_VARIANCE).sum()), "code_size": codes.shape[1]}
+        return super().score(rows) | {"elbo": self.log_likelihood(rows, 1)} | active
+
+    def log_likelihood(self, rows: np.ndarray, draws: int) -> float:
+        """A lower bound in nats for each row, which tightens with more draws. Two-tone pixels are drawn as 0 or 1."""
+        medium, config = self.medium, self.network.body.config
+
+        def run(part: Tensor) -> Tensor:
+            generator = torch.Generator(part.device).manual_seed(int(part.nan_to_num().sum()) % 2**32)
+            inputs, weights = medium.inputs(part), []
+            inputs = inputs.bernoulli(generator=generator) if getattr(config, "two_tone", False) else inputs
+            for done in range(0, draws, DRAWS_AT_ONCE):
+                shape = min(DRAWS_AT_ONCE, draws - done), len(part), config.code_size
+                noise = torch.randn(shape, generator=generator, device=part.device)
+                weights.append(torch.add(*log_weights(medium, inputs, inputs, noise)))
+            return torch.cat(weights).logsumexp(0) - math.log(draws)
+
+        return float(
+            in_batches(
+                run, rows, self.runtime, BATCH_NUMBERS // min(draws, DRAWS_AT_ONCE) // (1 + 15 * self.of_table)
+            ).mean()
+        )
+
+    def _codes(self, count: int, generator: np.random.Generator) -> np.ndarray:
+        numbers = np.column_stack([super()._codes(count, generator), generator.random(count, np.float32)])
+        return in_batches(
+            lambda part: self.medium.body.prior.sample(part[:, :-1], part[:, -1].contiguous()), numbers, self.runtime
+        )
+
+    def _made(self, codes: np.ndarray, generator: np.random.Generator | None) -> Any:
+        medium, size = self.medium, codes.shape[1]
+        if generator is None or not self.of_table:
+            made = in_batches(lambda part: medium.restored(medium.body.decode(part)), codes, self.runtime, 128 * size)
+        else:
+            numbers = np.column_stack([codes, generator.random((len(codes), 2 * len(medium.lows)), np.float32)])
+            made = in_batches(
+                lambda part: medium.sampled(medium.body.decode(part[:, :size]), part[:, size:].unflatten(1, (-1, 2))),
+                numbers,
+                self.runtime,
+            )
+        return self.checkpoint.codec.decode(made) if self.of_table else made

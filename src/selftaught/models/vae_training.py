@@ -1,0 +1,51 @@
+"""`train vae`"""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..checkpoints.checkpoint import Checkpoint
+from ..reports import Exhibit, Rows
+from ..training.budget import Budget
+from .autoencoder_training import SHOWN, AutoencoderTraining
+from .maker import samples_beside_nearest
+from .recipes import signal_flops
+from .table_medium import bin_counts
+from .vae import Vae, log_weights
+
+
+class VaeTraining(AutoencoderTraining):
+    kind, model = "vae", Vae
+
+    def config(self) -> Any:
+        config = super().config()
+        if self.of_table:
+            hidden = config.hidden if self.choices.size else (128, 128)
+            size = self.choices.code_size or int(np.clip(len(config.levels), 4, 32))
+            return replace(config, bins=bin_counts(self.codec), hidden=hidden, code_size=size)
+        pixels = self.store.sample(500)
+        return replace(config, variational=True, two_tone=bool(((pixels < 32) | (pixels > 223)).mean() > 0.8))
+
+    def default_budget(self, body: Any) -> Budget:
+        steps = int(np.clip(40 * len(self.store.trained) / self.step_rows, 1000, 30_000))
+        return self.within_minutes(steps, 3 * self.step_rows * signal_flops(body))
+
+    def losses(self, medium: Any, rows: Tensor, training: bool) -> Tensor:
+        """The negative evidence lower bound. Both terms are sums over one sample, so that neither drowns the other."""
+        wanted, config = medium.inputs(rows), medium.body.config
+        wanted = wanted.bernoulli() if getattr(config, "two_tone", False) else wanted
+        seen = medium.corrupted(wanted, 0.3) if self.of_table and training else wanted
+        fit, freedom = log_weights(
+            medium, seen, wanted, torch.randn(1, len(rows), config.code_size, device=rows.device)
+        )
+        return -(fit + freedom)[0]
+
+    def conclude(self, checkpoint: Checkpoint) -> tuple[dict[str, Any] | None, list[Exhibit]]:
+        scores, exhibits = super().conclude(checkpoint)
+        samples = Vae(checkpoint, self.training.runtime, "").generate(SHOWN, seed=0)
+        if self.of_table:
+            return scores, [Rows("Generated rows", samples), *exhibits]
+        return scores, [samples_beside_nearest(samples, self.store.trained), *exhibits]

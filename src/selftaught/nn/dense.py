@@ -1,0 +1,123 @@
+"""Autoencoders for a table's rows. A row is one float a column, as `ColumnCodec` stores it."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from .latent import Prior
+
+FURTHEST = 8.0  # deviations; a network sees no input beyond this, and the error takes the rest
+
+
+@dataclass(frozen=True)
+class DenseConfig:
+    levels: tuple[int, ...]  # for each column: 0 for a number, else how many values it may take, "other" included
+    code_size: int
+    hidden: tuple[int, ...] = (128,)  # none for a linear autoencoder
+    bins: tuple[int, ...] = ()  # a VAE gives each column a softmax over this many bins or levels, and a gap
+    sparse: bool = False  # codes cannot be negative, so that a penalty can bring most to zero
+    critics: int = 8
+
+    @property
+    def width(self) -> int:
+        return self.code_size
+
+
+class Layers(nn.Module):
+    """Several small networks of one shape, run as batched products."""
+
+    def __init__(self, members: int, sizes: list[int]) -> None:
+        super().__init__()
+        shapes = list(pairwise(sizes))
+        self.weights = nn.ParameterList(torch.randn(members, *shape) * shape[0] ** -0.5 for shape in shapes)
+        self.biases = nn.ParameterList(torch.zeros(members, 1, outputs) for _, outputs in shapes)
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        """(members, rows, inputs) → (members, rows, outputs)"""
+        for layer, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
+            hidden = torch.baddbmm(bias, functional.silu(hidden) if layer else hidden, weight)
+        return hidden
+
+
+class Spread(nn.Module):
+    """Between a row and its features: one for a number, one for each level of a category."""
+
+    def __init__(self, levels: tuple[int, ...]) -> None:
+        super().__init__()
+        sizes = [max(count, 1) for count in levels]
+        owners = torch.repeat_interleave(torch.tensor(sizes, device="cpu"))
+        wanted = torch.cat(
+            [torch.arange(count, device="cpu") if count else torch.tensor([-1], device="cpu") for count in levels]
+        )
+        self.owners: Tensor
+        self.wanted: Tensor
+        self.register_buffer("owners", owners, persistent=False)
+        self.register_buffer("wanted", wanted, persistent=False)
+        self.sizes, self.only_numbers = sizes, not any(levels)
+
+    def forward(self, rows: Tensor) -> Tensor:
+        """(..., columns) → (..., features), with zeros for a gap"""
+        if self.only_numbers:
+            return rows.nan_to_num()
+        cells = rows.index_select(-1, self.owners)
+        return torch.where(self.wanted < 0, cells.nan_to_num(), (cells == self.wanted).to(cells.dtype))
+
+    def by_column(self, features: Tensor) -> Tensor:
+        """(..., features) → (..., columns), summed"""
+        if self.only_numbers:
+            return features
+        return features.new_zeros(*features.shape[:-1], len(self.sizes)).index_add(-1, self.owners, features)
+
+    def rows(self, features: Tensor) -> Tensor:
+        """(rows, features) → (rows, columns), each category at its likeliest known level"""
+        parts = features.split(self.sizes, dim=1)
+        return torch.stack([part[:, 0] if part.shape[1] == 1 else part[:, :-1].argmax(1).float() for part in parts], 1)
+
+
+class Critics(nn.Module):
+    """Narrow autoencoders that learn only what is usual, so that their error marks what is not."""
+
+    def __init__(self, features: int, members: int) -> None:
+        super().__init__()
+        self.members, hidden, code = members, 32, max(min(round(features**0.5) - 1, 8), 1)
+        self.encoder, self.decoder = (
+            Layers(members, [features, hidden, code]),
+            Layers(members, [code, hidden, features]),
+        )
+
+    def forward(self, features: Tensor) -> Tensor:
+        """(members, rows, features) → the same"""
+        return self.decoder(self.encoder(features.clamp(-FURTHEST, FURTHEST)).tanh())
+
+
+class DenseAutoencoder(nn.Module):
+    def __init__(self, config: DenseConfig) -> None:
+        super().__init__()
+        self.config, self.spread = config, Spread(config.levels)
+        features, variational = sum(self.spread.sizes), bool(config.bins)
+        inputs = features + len(config.levels) * bool(config.hidden) * (1 + variational)
+        self.encoder = Layers(1, [inputs, *config.hidden, config.code_size * (1 + variational)])
+        self.decoder = Layers(1, [config.code_size, *reversed(config.hidden), sum(config.bins) or features])
+        self.prior = Prior(config.code_size) if variational else None
+        self.critics = Critics(features, config.critics)
+
+    def encode(self, rows: Tensor) -> Tensor:
+        """(rows, columns) → (rows, code size), followed in a VAE by as many log variances"""
+        features, config = self.spread(rows), self.config
+        if config.hidden:
+            parts = [features.clamp(-FURTHEST, FURTHEST), rows.isnan().to(rows.dtype)]
+            if config.bins:  # magnifies differences near the centre, where a skewed column has most of its bins
+                parts.append((4 * rows.nan_to_num()).tanh())
+            features = torch.cat(parts, dim=1)
+        codes = self.encoder(features[None])[0]
+        return codes.relu() if config.sparse else codes
+
+    def decode(self, codes: Tensor) -> Tensor:
+        """→ (rows, features), or a VAE's (rows, bins) logits"""
+        return self.decoder(codes[None])[0]
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return self.encode(rows)[:, : self.config.code_size]

@@ -1,0 +1,111 @@
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from samples import shapes
+from scipy.linalg import sqrtm
+from sklearn.metrics import roc_auc_score
+
+import selftaught
+from selftaught.checkpoints import dinov2
+from selftaught.data.image_codec import ImageCodec
+from selftaught.data.reading import read
+from selftaught.models import gan_training, image_quality
+from selftaught.ops.runtime import Runtime
+
+
+def test_a_folder_of_every_mode_size_and_orientation(tmp_path):
+    """Each is dark on the left and light on the right."""
+    grey = Image.fromarray(np.repeat(np.repeat([[40, 200]], 32, 0), 16, 1).astype(np.uint8))
+    turned = Image.Exif()
+    turned[0x0112] = 6
+    for folder in ("cat", "dog"):
+        (tmp_path / folder).mkdir()
+    for name, image, options in [
+        *((f"cat/{mode}.png", grey.convert(mode), {}) for mode in ("L", "LA", "P", "RGBA")),
+        ("dog/big.JPG", grey.resize((700, 500)).convert("CMYK"), {}),
+        ("dog/phone.jpeg", grey.rotate(90), {"exif": turned}),
+        ("dog/deep.png", Image.fromarray(np.asarray(grey).astype(np.uint16) * 257), {}),
+    ]:
+        image.save(tmp_path / name, **options)
+    (tmp_path / ".DS_Store").write_bytes(b"\0")
+    table, codec = read(tmp_path), ImageCodec(16, 16, 3)
+    assert table.column("label") == ["cat"] * 4 + ["dog"] * 3
+    pixels = codec.reader(table)[1](next(table.batches())).astype(int)
+    assert np.abs(pixels[:, :, :6] - 40).max() < 12 and np.abs(pixels[:, :, 10:] - 200).max() < 12
+    (tmp_path / "dog/cut.png").write_bytes((tmp_path / "cat/L.png").read_bytes()[:50])
+    with pytest.raises(selftaught.UserError, match=r"cut\.png cannot be read"):
+        selftaught.train("autoencoder", tmp_path)
+
+
+def test_arrays_in_any_usual_form_give_the_same_codes(autoencoder, tmp_path):
+    images = shapes(20)["images"]
+    np.savez_compressed(tmp_path / "a.npz", **shapes(20))
+    np.save(tmp_path / "b.npy", images[:, None] / 127.5 - 1)
+    for data in (images / 255, list(map(Image.fromarray, images)), tmp_path / "a.npz", tmp_path / "b.npy"):
+        np.testing.assert_allclose(autoencoder.embed(data), autoencoder.embed(images), atol=1e-3)
+
+
+def test_it_beats_pca_finds_odd_images_and_learns_from_few_labels(autoencoder):
+    scores, new = autoencoder.record["held_out"], shapes(200, seed=3)
+    assert scores["error"] < scores["baseline_error"]
+    mixed = np.concatenate([new["images"], 255 - new["images"][:10]])
+    assert roc_auc_score(np.arange(210) >= 200, autoencoder.anomalies(mixed)["anomaly_score"]) > 0.95
+    assert selftaught.finetune(autoencoder, shapes(100, seed=4), steps=60).evaluate(new)["accuracy"] > 0.85
+
+
+def test_a_denoising_autoencoder_removes_noise():
+    model, clean = selftaught.train("autoencoder", shapes(800), variant="denoising", steps=150), shapes(50, 3)["images"]
+    noisy = (clean + np.random.default_rng(0).normal(0, 70, clean.shape)).clip(0, 255)
+    assert np.abs(model.reconstruct(noisy)[..., 0] - clean.astype(int)).mean() < 0.6 * np.abs(noisy - clean).mean()
+
+
+def test_a_vaes_units_stay_in_use(vae):
+    assert vae.record["held_out"]["active_units"] >= 3
+    assert image_quality.spacing(vae.generate(50, seed=0)) > 0.2 * image_quality.spacing(shapes(50)["images"])
+
+
+def test_a_gan_improves_on_its_sketch_and_says_when_it_has_collapsed(gan, monkeypatch, capsys):
+    scores = gan.record["held_out"]
+    assert scores["patch_distance"] < scores["baseline_patch_distance"] and not gan.record["warnings"]
+    steps = np.abs(np.diff(gan.generate(9, seed=0, interpolate=True).astype(int), axis=0)).mean()
+    assert steps < 0.5 * np.abs(np.diff(gan.generate(9, seed=0).astype(int), axis=0)).mean()
+    monkeypatch.setattr(gan_training.Gan, "_codes", lambda self, count, _: np.zeros((count, 64), np.float32))
+    selftaught.train("gan", shapes(40), steps=2)
+    assert "has collapsed" in capsys.readouterr().err
+
+
+def test_images_out_as_a_picture_an_array_and_a_folder(gan, autoencoder, command, tmp_path):
+    for out in ("all.png", "all.npy", "each"):
+        assert command("generate", gan.name, "-n", 3, "--seed", 1, "--out", tmp_path / out)[0] == 0
+    made = np.load(tmp_path / "all.npy")
+    np.testing.assert_array_equal(made, gan.generate(3, seed=1))
+    np.testing.assert_array_equal(Image.open(tmp_path / "each/2.png"), made[2, ..., 0])
+    np.testing.assert_array_equal(np.asarray(Image.open(tmp_path / "all.png"))[:, :14], made[0, ..., 0])
+    np.testing.assert_array_equal(gan.nearest(made[::-1], tmp_path / "each"), made[::-1])
+    assert "--overwrite" in command("reconstruct", autoencoder.name, tmp_path / "each", "--out", tmp_path / "each")[2]
+    assert command("reconstruct", autoencoder.name, tmp_path / "each", "--out", tmp_path / "clean")[0] == 0
+    assert sorted(file.name for file in (tmp_path / "clean").iterdir()) == ["0.png", "1.png", "2.png"]
+
+
+def test_the_frechet_distance_is_the_textbook_one():
+    first, second = np.random.default_rng(0).normal(size=(2, 300, 6)) * [[[1] * 6], [range(1, 7)]] + [[[0]], [[1]]]
+    one, other = np.cov(first.T), np.cov(second.T)
+    expected = np.square(first.mean(0) - second.mean(0)).sum() + np.trace(one + other - 2 * sqrtm(one @ other).real)
+    assert image_quality.frechet_distance(first, second) == pytest.approx(expected)
+    assert image_quality.covered(first, first) == 1 and image_quality.covered(first + 50, first) == 0
+
+
+@pytest.mark.hub
+@torch.no_grad()
+def test_dinov2s_features_equal_transformers():
+    from transformers import AutoModel
+
+    try:
+        network = dinov2.read()
+    except selftaught.UserError as error:
+        pytest.skip(str(error))
+    images = np.random.default_rng(0).integers(256, size=(2, 112, 112, 3), dtype=np.uint8)
+    scaled = torch.tensor((images / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]).float().permute(0, 3, 1, 2)
+    expected = AutoModel.from_pretrained(dinov2.NAME)(scaled).pooler_output
+    np.testing.assert_allclose(image_quality.features(images, network, Runtime("cpu", "fp32")), expected, atol=1e-3)
