@@ -173,18 +173,26 @@ def _training(
     from .checkpoints.run import open_run
     from .models.training import Training
     from .ops.runtime import Runtime
+    from .training.team import Team
 
     runtime, seed = Runtime(device, precision, threads), int(seed)
     with contextlib.ExitStack() as stack:
+        team = Team(runtime.device)
+        out, resume = None if team.rank else out, resume or os.environ.get("TORCHELASTIC_RESTART_COUNT", "0") != "0"
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()) if out is None else out)
-        run = stack.enter_context(open_run(folder, overwrite, resume))
+        for name, contents in team.agree(None).items() if team.rank else ():  # they need share no disk
+            (folder / name).parent.mkdir(exist_ok=True)
+            (folder / name).write_bytes(contents)
+        run = stack.enter_context(open_run(folder, overwrite, resume or team.rank > 0))
         run.kept = out is not None
+        if team.size > 1 and not team.rank:
+            team.agree(run.files())
         stack.enter_context(runtime.active())
         stack.enter_context(threadpool_limits(runtime.threads, "blas"))
         stack.enter_context(torch.random.fork_rng([runtime.device] if runtime.device.type == "cuda" else []))
         torch.default_generator.manual_seed(seed)
         yield Training(
-            table, valid_table, text, [ignore] if isinstance(ignore, str) else ignore, budget, seed, runtime, run
+            table, valid_table, text, [ignore] if isinstance(ignore, str) else ignore, budget, seed, runtime, run, team
         )
 
 
@@ -196,7 +204,7 @@ def _finished(checkpoint: Checkpoint, training: Training, out: Place | None) -> 
     if checkpoint is training.run.saved and training.run.state is None:
         say(f"The run in {out} had already finished")
     elif out is not None:
-        say(f"Saved {out} after {duration(training.budget.elapsed())}")
+        say(f"Saved {out} after {duration(training.budget.elapsed())}; see {Path(out) / 'report.html'}")
     return _model(checkpoint, "the new model" if out is None else str(out), training.runtime)
 
 

@@ -10,7 +10,8 @@ SECONDS_BETWEEN_LINES = 15
 
 
 def quiet() -> bool:
-    return os.environ.get("SELFTAUGHT_QUIET", "0") not in ("", "0")
+    """Under torchrun, only the first worker speaks."""
+    return any(os.environ.get(name, "0") not in ("", "0") for name in ("SELFTAUGHT_QUIET", "RANK"))
 
 
 def printable(text: str) -> str:

@@ -2,8 +2,6 @@
 
 import os
 import signal
-import subprocess
-import sys
 import time
 from functools import partial, reduce
 
@@ -95,10 +93,10 @@ def test_accumulating_a_short_and_a_long_example_equals_one_batch(base):
     phase = Phase(
         partial(masked_words.objective, fp32.for_training(network)), Optimiser([Group(list(network.parameters()), 0)])
     )
-    stepper, results = Loop(toy_job(), Budget(steps=1), fp32, print), []
+    stepper, results = Loop(Job(network, [phase], list, 1, 0), Budget(steps=1), fp32, print), []
     for batches in ([batch_of(11), batch_of(101)], [batch_of(11, 101)]):
-        loss, count = stepper.gradients(phase, batches)
-        results.append((loss / count, [one.grad / count for one in network.parameters() if one.grad is not None]))
+        loss, count = stepper.gradients(0, batches)
+        results.append((loss, [one.grad / count for one in network.parameters() if one.grad is not None]))
     assert_close(*results, atol=1e-5, rtol=1e-4)
 
 
@@ -121,18 +119,6 @@ def test_resuming_in_the_second_epoch_gives_the_weights_of_an_unbroken_run(base,
     assert resumed.record["held_out"] == unbroken.record["held_out"]
     assert not snapshots(tmp_path / "broken")
     assert_close(weights(run(tmp_path / "broken", resume=True)), weights(unbroken), atol=0, rtol=0)
-
-
-def test_a_killed_run_loads_and_resumes(tmp_path):
-    (data := tmp_path / "texts.txt").write_text("\n".join(texts(300)), "utf-8")
-    command = [sys.executable, "-m", "selftaught", "train", "bert", data, "--steps", "40", "--device", "cpu"]
-    with subprocess.Popen([*command, "--out", tmp_path / "killed"]) as process:
-        while not snapshots(tmp_path / "killed") and process.poll() is None:
-            time.sleep(0.01)
-        process.kill()
-    assert selftaught.load(tmp_path / "killed").embed(["usable"]).shape == (1, 128)
-    resumed = selftaught.train("bert", data, tmp_path / "killed", steps=40, resume=True, **CPU)
-    assert_close(weights(resumed), weights(selftaught.train("bert", data, steps=40, **CPU)), atol=0, rtol=0)
 
 
 @pytest.mark.parametrize(

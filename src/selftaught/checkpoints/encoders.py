@@ -78,7 +78,8 @@ def _modernbert(config: Config) -> Architecture:
         windows=tuple(None if kind == "full_attention" else config.get("local_attention", 128) // 2 for kind in kinds),
         rotary_bases=tuple(float(bases[kind]) for kind in kinds),
     )
-    function, dense_bias = activation(config, "classifier_activation"), config.get("classifier_bias", False)
+    linear, dense_bias = config.get("classifier_activation") == "linear", config.get("classifier_bias", False)
+    function = "linear" if linear else activation(config, "classifier_activation")
     classes = HeadConfig(_labels(config), function, norm=True, dense_bias=dense_bias)
     tied, bias = config.get("tie_word_embeddings", True), config.get("decoder_bias", True)
     words = replace(classes, outputs=body.vocab_size, tied=tied, bias=bias)

@@ -33,6 +33,7 @@ def find_model(folder: Path) -> Path | None:
 
 def save_tensors(tensors: dict[str, Tensor], file: Path, metadata: dict[str, str] | None = None) -> None:
     save_file({name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}, file, metadata)
+    file.chmod(file.parent.stat().st_mode & 0o666)  # safetensors ignores the umask
 
 
 def _codec_fields(codec: Any) -> dict[str, Any]:
@@ -70,7 +71,6 @@ def write(checkpoint: Checkpoint, folder: Path) -> None:
     if checkpoint.report is not None:
         (folder / REPORT).write_text(checkpoint.report, "utf-8")
     save_tensors(dict(network.named_parameters()), folder / WEIGHTS)
-    (folder / WEIGHTS).chmod((folder / MANIFEST).stat().st_mode)  # safetensors ignores the umask
 
 
 def _tuples(value: Any) -> Any:

@@ -73,7 +73,7 @@ def _task_settings(config: dict[str, Any], heads: set[str]) -> dict[str, Any]:
         return {"task": "tag", "labels": labels}
     if "classes" not in heads:
         return {}
-    settings = {"pooling": POOLINGS[config.get("classifier_pooling", "cls")]}
+    settings = {"pooling": POOLINGS[config.get("classifier_pooling", "cls")], "normalize": False}
     if config.get("problem_type") == "multi_label_classification":
         return settings | {"task": "multilabel", "labels": labels}
     if len(labels) == 1:

@@ -56,6 +56,12 @@ class Run:
                     f"Cannot resume {self.folder}: {change}. Repeat the first command, or put --overwrite for --resume."
                 )
 
+    def files(self) -> dict[str, bytes]:
+        """What it resumes from, for workers on other machines."""
+        source = [*(file.parent for file in model_folder.snapshots(self.folder)[-1:]), self.folder][0]
+        files = [source / name for name in (MANIFEST, WEIGHTS, TOKENIZER, STATE)] if self.saved else []
+        return {file.relative_to(self.folder).as_posix(): file.read_bytes() for file in files if file.exists()}
+
     def save(self, checkpoint: Checkpoint, state: Any) -> None:
         earlier = model_folder.snapshots(self.folder)
         number = int(earlier[-1].parent.name[-6:]) + 1 if earlier else 0

@@ -10,7 +10,7 @@ import typer
 
 from .. import api
 from ..console import say
-from . import output, samples
+from . import output, pages, samples
 from .flags import DATA, MACHINE, READING, TRAINING, flags, take
 
 app = typer.Typer(
@@ -32,6 +32,7 @@ Result = Annotated[
         metavar="FILE", help=".csv .tsv .xlsx .jsonl .parquet .npy or .txt; for images .png, .npy or a folder"
     ),
 ]
+PageFile = Annotated[Path | None, typer.Option(metavar="FILE", help="An .html file.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 NEXT = {
     "bert": "finetune {} LABELLED.csv --out DIR",
@@ -166,6 +167,38 @@ def translate(model: Model, data: Data, out: Result = None, **options: Any) -> N
     if "source" in options:
         options["text"] = options.pop("source")
     output.row_by_row(model, output.TRANSLATE, data, out, options)
+
+
+@app.command()
+@flags("prefix", *MACHINE)
+def attention(model: Model, text: Text, out: PageFile = None, **options: Any) -> None:
+    """Show every layer's and head's attention on a text. --out FILE.npy or .npz writes the weights."""
+    pages.check(out, (".html", ".npy", ".npz"))
+    loaded = output.load_briefly(model, options)
+    output.refuse_unsuitable(loaded.attention, options, loaded.name)
+    pages.write(
+        loaded.attention(sys.stdin.read().removesuffix("\n") if text == "-" else text, **options), out, "attention.html"
+    )
+
+
+@app.command("map")
+@flags("label", "seed", *DATA, *MACHINE)
+def map_(model: Model, data: Data, out: PageFile = None, **options: Any) -> None:
+    """Show the rows' vectors in two dimensions, coloured by --label."""
+    pages.check(out, (".html",))
+    pages.write(api.load(model, **take(options, *MACHINE)).map(data, **options), out, "map.html")
+
+
+@app.command()
+@flags("overwrite")
+def export(
+    model: Model,
+    out: Folder,
+    format: Annotated[str, typer.Option(metavar="hf|onnx", help="For transformers, or for ONNX Runtime.")] = "hf",
+    **options: Any,
+) -> None:
+    """Write a model for other tools."""
+    api.load(model, device="cpu").export(out, format, **options)
 
 
 @app.command()

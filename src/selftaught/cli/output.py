@@ -97,7 +97,7 @@ def machine(options: dict[str, Any]) -> dict[str, Any]:
 
 def abridged(facts: dict[str, Any]) -> dict[str, Any]:
     """Without what only a program would read; --json has it all."""
-    left_out = ("request", "plan", "curve", "done", "next_validation", "baseline", "settings")
+    left_out = ("request", "plan", "curve", "trace", "done", "next_validation", "baseline", "settings")
     return {
         name: abridged(value) if isinstance(value, dict) else value
         for name, value in facts.items()

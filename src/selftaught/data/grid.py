@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -21,11 +22,11 @@ from selftaught.data.table import (
     listed,
     name_key,
 )
+from selftaught.data.values import GAPS, number
 from selftaught.errors import UserError
 
 SAMPLE_ROWS = 500
 _MAX_TITLE_ROWS = 20
-_GAPS = {"na", "n/a", "nan", "null", "none", "?", "-"}
 _TOTAL = re.compile(r"(grand )?totals?:?|sum|합계|총계|총합")
 
 Record = tuple[int, list[Any]]  # the line on which it starts, and its cells
@@ -79,21 +80,33 @@ def grid_table(name: str, records: Callable[[], Iterator[Record]], options: Read
 
     odd: Counter[str] = Counter()
     unused = {place for place, cell in enumerate(header) if not cell}
-    length, last = 0, []
+    length, last, cut_short = 0, [], False
     for last in body(odd):
         length += 1
         if unused:
             unused = {place for place in unused if not cell_text(last[place]).strip()}
     notes += [note.format(counted(count, "row")) for note, count in odd.items()]
     if _TOTAL.fullmatch(name_key(next(filter(None, _texts(last)), ""))):
-        notes.append("the last row looks like a total and was kept")
+        summed = length > 2 and _adds_up(last, islice(body(Counter()), length - 1))
+        notes.append("skipped the last row: totals" if summed else "the last row looks like a total and was kept")
+        length, cut_short = length - summed, summed
     kept = [place for place in range(width) if place not in unused]
 
     def rows() -> Iterator[Row]:
-        padded = body(Counter())
+        padded = islice(body(Counter()), length if cut_short else None)
         return ([cells[place] for place in kept] for cells in padded) if unused else padded
 
     return Table(name, column_names(header[place] for place in kept), rows, length, notes=notes)
+
+
+def _adds_up(totals: list[Any], rows: Iterator[list[Any]]) -> bool:
+    """Whether some cell of `totals` is its column's sum, under either decimal mark."""
+    wanted = {(place, mark): number(cell, mark) for place, cell in enumerate(totals) for mark in ".,"}
+    sums = {key: 0.0 for key, value in wanted.items() if value and not math.isnan(value)}
+    for row in rows:
+        for place, mark in sums:
+            sums[place, mark] += value if not math.isnan(value := number(row[place], mark)) else 0
+    return any(math.isclose(total, wanted[key], rel_tol=1e-4) for key, total in sums.items())
 
 
 def title_rows(rows: Sequence[Sequence[str]]) -> int:
@@ -152,7 +165,7 @@ def _compared(row: list[str], below: list[list[str]]) -> list[tuple[str, Counter
     return [
         (cell, Counter(other[place] for other in below if place < len(other) and other[place]))
         for place, cell in enumerate(row)
-        if cell and cell.casefold() not in _GAPS
+        if cell and cell.casefold() not in GAPS
     ]
 
 

@@ -1,8 +1,9 @@
 """Images out: as one picture, one array, or a file each. The result appears only when it is complete."""
 
 import os
-import tempfile
 from collections.abc import Iterable, Sequence
+from contextlib import closing
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from ..errors import UserError
 from . import sinks
 from .sheets import MOST_ON_A_SHEET, as_image, sheet
-from .writing import file_errors, refuse_input
+from .writing import file_errors, refuse_filled, refuse_input, whole_file
 
 
 def file_names(names: Sequence[str]) -> list[Path]:
@@ -46,26 +47,17 @@ def write_images(
     with file_errors(out):
         if kind:
             refuse_input(out, inputs, overwrite)
-        elif out.exists() and (not out.is_dir() or any(out.iterdir())) and not (overwrite and out.is_dir()):
-            raise UserError(f"{out} exists already. Give a new folder, or --overwrite to replace files in it.")
-        target = out.resolve()
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".selftaught-", dir=target.parent) as folder:
-            scratch = Path(folder) / "result"
-            if kind == ".png":
-                sheet(np.concatenate(list(batches)), across).save(scratch, "PNG")
-            elif kind == ".npy":
-                sink = sinks.Npy(out, scratch)
+        else:
+            refuse_filled(out, overwrite)
+    with whole_file(out) as scratch:
+        if kind == ".png":
+            sheet(np.concatenate(list(batches)), across).save(scratch, "PNG")
+        elif kind == ".npy":
+            with closing(sinks.Npy(out, scratch)) as sink:
                 for images in batches:
                     sink.write({}, {"images": images})
                 sink.finish()
-            else:
-                files = file_names(names)
-                for file, image in zip(files, (image for images in batches for image in images), strict=True):
-                    (scratch / file).parent.mkdir(parents=True, exist_ok=True)
-                    as_image(image).save(scratch / file, "PNG")
-                for file in files if target.exists() else ():
-                    (target / file).parent.mkdir(parents=True, exist_ok=True)
-                    (scratch / file).replace(target / file)
-            if kind or not target.exists():
-                scratch.replace(target)
+        else:
+            for file, image in zip(file_names(names), chain.from_iterable(batches), strict=True):
+                (scratch / file).parent.mkdir(parents=True, exist_ok=True)
+                as_image(image).save(scratch / file, "PNG")

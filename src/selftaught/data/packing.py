@@ -69,6 +69,8 @@ class Order:
     examples: int
     per_step: int
     seed: int
+    rank: int = 0  # of this many processes, each of which takes its share of every step
+    ranks: int = 1
 
     @property
     def steps_per_epoch(self) -> int:
@@ -79,7 +81,7 @@ class Order:
         start, stop = (self.examples * edge // self.steps_per_epoch for edge in (index, index + 1))
         first = start - start % BLOCK
         blocks = [_shuffled(self.examples, self.seed, epoch, block) for block in range(first, stop, BLOCK)]
-        return np.concatenate(blocks)[start - first : stop - first]
+        return np.concatenate(blocks)[start - first : stop - first][self.rank :: self.ranks]
 
 
 @lru_cache(maxsize=4)

@@ -34,7 +34,7 @@ class Speller(Tokenizer):
     def encode(self, texts: Sequence[str], target: bool = False) -> list[list[Any]]:
         return [list(map(_spelled, WORD.findall(text))) for text in texts]
 
-    def locate(self, texts: Sequence[str]) -> list[tuple[list[Any], np.ndarray]]:
+    def locate(self, texts: Sequence[str], target: bool = False) -> list[tuple[list[Any], np.ndarray]]:
         return [
             ([_spelled(text[start:end]) for start, end in spans.tolist()], spans)
             for text, spans in zip(texts, map(word_spans, texts), strict=True)

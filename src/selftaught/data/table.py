@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -95,6 +95,15 @@ class Table:
         return dict(
             zip(self.columns, map(list, zip(*rows, strict=True) if rows else [()] * len(self.columns)), strict=True)
         )
+
+    def with_column(self, name: str, cells: Sequence[Any]) -> Table:
+        if len(cells) != len(self):
+            raise UserError(f"There are {counted(len(self), 'row')} but {counted(len(cells), 'label')}.")
+
+        def rows() -> Iterator[Row]:
+            return ([*row, cell] for row, cell in zip(self.rows(), cells, strict=True))
+
+        return replace(self, columns=[*self.columns, name], rows=rows, plain=False, joined=[])
 
     def column(self, name: str) -> list[str]:
         place = self.columns.index(name)

@@ -66,10 +66,12 @@ class Tokenizer:
         except (TypeError, UnicodeError):
             raise UserError(LONE_SURROGATE) from None
 
-    def locate(self, texts: Sequence[str]) -> list[tuple[Ids, np.ndarray]]:
+    def locate(self, texts: Sequence[str], target: bool = False) -> list[tuple[Ids, np.ndarray]]:
         """Each text's ids, and (tokens, 2) where each starts and ends. A text that has none gets a full stop's."""
         try:
-            encoded = self.pipeline.encode_batch(list(map(str, texts)), add_special_tokens=False)
+            encoded = ((target and self.target_pipeline) or self.pipeline).encode_batch(
+                list(map(str, texts)), add_special_tokens=False
+            )
         except (TypeError, UnicodeError):
             raise UserError(LONE_SURROGATE) from None
         filler = self.encode(["."])[0][:1]

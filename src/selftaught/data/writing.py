@@ -50,19 +50,33 @@ def open_writer(out: Path | None, table: Table, *, overwrite: bool = False, bare
     out = Path(out)
     with file_errors(out):
         _check(out, table, overwrite)
+    with whole_file(out) as scratch, closing(sinks.open_sink(out, scratch, table)) as sink:
+        writer = Writer(sink, table, str(out))
+        yield writer
+        _finish(writer, table)
+        with file_errors(out):
+            sink.finish()
+
+
+@contextmanager
+def whole_file(out: Path) -> Iterator[Path]:
+    """Yields a scratch path for a file or a folder, which then becomes `out` or, if that is a folder, joins it."""
+    with file_errors(out):
         target = out.resolve()  # through a link, not over it
         target.parent.mkdir(parents=True, exist_ok=True)
-        folder = tempfile.TemporaryDirectory(prefix=".selftaught-", dir=target.parent)
-    with folder:
-        scratch = Path(folder.name) / "result"
-        with closing(sinks.open_sink(out, scratch, table)) as sink:
-            writer = Writer(sink, table, str(out))
-            yield writer
-            _finish(writer, table)
-            with file_errors(out):
-                sink.finish()
-        with file_errors(out):
-            scratch.replace(target)
+        with tempfile.TemporaryDirectory(prefix=".selftaught-", dir=target.parent) as folder:
+            yield (scratch := Path(folder) / "result")
+            if not (scratch.is_dir() and target.is_dir()):
+                scratch.replace(target)
+                return
+            for file in filter(Path.is_file, list(scratch.rglob("*"))):
+                (place := target / file.relative_to(scratch)).parent.mkdir(parents=True, exist_ok=True)
+                file.replace(place)
+
+
+def refuse_filled(out: Path, overwrite: bool) -> None:
+    if out.exists() and (not out.is_dir() or (any(out.iterdir()) and not overwrite)):
+        raise UserError(f"{out} exists already. Give a new folder, or --overwrite to replace files in it.")
 
 
 def _check(out: Path, table: Table, overwrite: bool) -> None:

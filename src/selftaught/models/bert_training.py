@@ -15,6 +15,7 @@ from ..data.table import Table
 from ..data.tokenizer import BERT_TOKENS, Ids, Tokenizer
 from ..errors import UserError
 from ..nn import HeadConfig, Network, Transformer, TransformerConfig
+from ..reports import Rows
 from ..training.loop import Job, Phase
 from . import masked_words
 from .bert import Bert, scoring_batches
@@ -141,3 +142,18 @@ class BertTraining(Pretraining):
         losses = -self.corpus.log_frequencies()[np.concatenate([batch.targets for batch in batches])]
         baseline = {"baseline": "word frequencies", "baseline_loss": float(losses.sum() / max(len(losses), 1))}
         return Bert(checkpoint, self.training.runtime, "").score(self.held_out) | baseline
+
+    def exhibit(self, checkpoint: Checkpoint, documents: list[Document]) -> Rows:
+        model, tokenizer, rows = Bert(checkpoint, self.training.runtime, ""), self.tokenizer, []
+        for text in (
+            " ".join(lines).replace(tokenizer.roles["mask"], "").replace("[MASK]", "")[:200] for lines in documents
+        ):
+            start, end = max(tokenizer.locate([text])[0][1].tolist(), key=lambda span: span[1] - span[0])
+            start = end - len(text[start:end].lstrip())
+            masked = f"{text[:start]}[MASK]{text[end:]}"
+            rows.append(
+                (masked, text[start:end], [f"{word} {chance:.0%}" for word, chance in model.fill(masked, 3)[0]])
+            )
+        return Rows(
+            "Filled masks", dict(zip(("text", "hidden", "guesses"), map(list, zip(*rows, strict=True)), strict=True))
+        )

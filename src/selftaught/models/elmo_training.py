@@ -17,6 +17,7 @@ from ..data.table import Table
 from ..data.tokenizer import Ids, Tokenizer, train_tokenizer
 from ..nn import BiLM, BiLMConfig, HeadConfig, Network
 from ..ops import Linear
+from ..reports import Rows
 from ..training.loop import Job, Phase
 from .elmo import EDGE, Elmo, Exercise, cut_sentences, exercises, objective
 from .pretraining import Pretraining
@@ -129,3 +130,14 @@ class ElmoTraining(Pretraining):
         loss = float(-(held * np.log(seen / seen.sum(1, keepdims=True))).sum() / held.sum())
         scores = Elmo(checkpoint, self.training.runtime, "").score(self.held_out)
         return scores | {"baseline": "word frequencies", "baseline_loss": loss}
+
+    def exhibit(self, checkpoint: Checkpoint, documents: list[Document]) -> Rows:
+        model, texts = Elmo(checkpoint, self.training.runtime, ""), [" ".join(lines)[:300] for lines in documents]
+        pool = [" ".join(lines)[:300] for lines in self.survey.sample[:100]]
+        known = np.array([word for text in pool for word in model.words(text)], dtype=object)
+        vectors, words, nearest = np.concatenate(model.embed(pool, words=True)), [], []
+        for text, own in zip(texts, model.embed(texts, words=True), strict=True):
+            place = int(np.argmax(list(map(len, model.words(text)))))
+            words.append(model.words(text)[place])
+            nearest.append(list(dict.fromkeys(known[np.square(vectors - own[place]).sum(1).argsort()]))[:5])
+        return Rows("Words in context", {"text": texts, "word": words, "nearest in other texts": nearest})

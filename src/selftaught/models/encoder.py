@@ -10,7 +10,9 @@ from torch import Tensor
 from ..console import progress
 from ..data.reading import read
 from ..data.table import ReadOptions, Table
+from ..reports.map import MapPage
 from .inputs import CHUNK_CHARACTERS, Columns, Inputs, Reader, Rows, announce, chunks, inputs_for, reader_for
+from .mapping import map_of
 from .model import Model
 
 
@@ -28,6 +30,19 @@ class Encoder(Model):
         if self.checkpoint.settings.normalize:
             vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
         return {"embedding": vectors}
+
+    def map(
+        self,
+        data: Any,
+        *,
+        text: Columns = None,
+        label: str | None = None,
+        ignore: Sequence[str] = (),
+        seed: int = 0,
+        **reading: Any,
+    ) -> MapPage:
+        """A page of the rows' vectors in two dimensions, coloured by the column `label`."""
+        return map_of(self, read(data, ReadOptions.of(reading)), text, label, ignore, seed)
 
     def reader(self, verb: str, table: Table, text: Columns = None, ignore: Sequence[str] = ()) -> Reader:
         return reader_for(self.checkpoint, table, text, ignore)

@@ -16,6 +16,7 @@ from ..data.table import Table
 from ..data.tokenizer import END_OF_TEXT, Ids, Tokenizer
 from ..nn import HeadConfig, Network, Transformer, TransformerConfig
 from ..ops import Layout
+from ..reports import Rows
 from ..training.loop import Job, Phase
 from .gpt import Gpt, cut_documents, lesson_of, scoring_lessons
 from .pretraining import Pretraining
@@ -120,3 +121,8 @@ class GptTraining(Pretraining):
             self.held_out, self.held_documents, self.plan["running"]
         )
         return scores | {"baseline": "word frequencies", "baseline_loss": loss}
+
+    def exhibit(self, checkpoint: Checkpoint, documents: list[Document]) -> Rows:
+        prompts = [" ".join("\n".join(lines).lstrip()[:60].split(" ")[:3]) for lines in documents[:4]]
+        written = Gpt(checkpoint, self.training.runtime, "").generate(prompts, max_tokens=40, seed=0)
+        return Rows("Samples", {"prompt": prompts, "continuation": written})

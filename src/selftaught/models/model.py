@@ -9,11 +9,15 @@ from typing import Any, ClassVar
 from torch import nn
 
 from ..checkpoints.checkpoint import Checkpoint
+from ..checkpoints.folder import find_model
 from ..checkpoints.run import open_run
 from ..console import say
+from ..data.writing import refuse_filled, whole_file
 from ..errors import UserError
 from ..nn import Head, Transformer
 from ..ops.runtime import Runtime
+from ..reports.page import Page
+from .summary import verdict
 
 VERBS = ("predict", "predict_proba", "embed", "fill", "follows", "generate", "translate", "reconstruct", "anomalies")
 VERBS += ("evaluate", "attention", "map", "tokenize")
@@ -68,6 +72,13 @@ class Model:
     def verbs(self) -> list[str]:
         return [verb for verb in VERBS if hasattr(type(self), verb) and verb != "predict_proba"]
 
+    @property
+    def report(self) -> Page:
+        """The page about its training, which a notebook shows in place."""
+        if self.checkpoint.report is None:
+            raise UserError(f"{self.name} has no report. One is made when a run with `out` finishes.")
+        return Page(self.checkpoint.report)
+
     def info(self) -> dict[str, Any]:
         return {
             "kind": self.kind,
@@ -81,6 +92,25 @@ class Model:
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         with open_run(Path(folder), overwrite) as run:
             run.finish(self.checkpoint)
+
+    def export(self, folder: str | os.PathLike[str], format: str = "hf", *, overwrite: bool = False) -> None:
+        """For `transformers` and sentence-transformers ("hf"), or for ONNX Runtime ("onnx"), without the report."""
+        from ..checkpoints import export, onnx_export
+
+        if format not in ("hf", "onnx"):
+            raise UserError(f"--format cannot be {format!r}. Choose from hf, onnx.")
+        if find_model(Path(folder)):
+            raise UserError(f"{folder} holds a selftaught model. Export to another folder.")
+        refuse_filled(Path(folder), overwrite)
+        scores = verdict(self.record) if self.record.get("held_out") else []
+        with whole_file(Path(folder)) as scratch:
+            scratch.mkdir()
+            notes = (export if format == "hf" else onnx_export).write(self.checkpoint, scratch, scores)
+        for line in [*notes, f"Wrote {folder}"]:
+            say(line)
+
+    def __deepcopy__(self, memo: Any) -> "Model":
+        return self  # no verb changes a model, and scikit-learn copies its estimators' arguments for every fold
 
     def _prepared(self, part: nn.Module) -> Any:
         """A part of the network, made ready for inference when it is first needed."""

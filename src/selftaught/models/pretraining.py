@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any, ClassVar
 
 import numpy as np
@@ -17,6 +18,7 @@ from ..data.table import Table
 from ..data.tokenizer import Ids, Tokenizer, train_tokenizer
 from ..errors import UserError
 from ..nn import Network
+from ..reports import Rows
 from ..training.budget import Budget
 from ..training.loop import Job
 from .inputs import announce
@@ -25,6 +27,7 @@ from .shortlist import Sampler
 from .training import Training
 
 DEFAULT_MINUTES, FEWEST_STEPS = 10, 200
+SHOWN = 8  # documents in the report
 MOST_SCORED = 1_000_000  # bytes of --valid; of a larger file, a random part
 
 
@@ -91,6 +94,10 @@ class Pretraining(ABC):
     @abstractmethod
     def scores(self, checkpoint: Checkpoint) -> dict[str, Any]:
         """On the held-out documents, with a baseline's."""
+
+    @abstractmethod
+    def exhibit(self, checkpoint: Checkpoint, documents: list[Document]) -> Rows:
+        """What the report shows of the model at work."""
 
     def vocabulary(self, sample: list[str], size: int) -> Tokenizer:
         return self.base.tokenizer if self.base else train_tokenizer(sample, size, self.roles())
@@ -163,7 +170,9 @@ class Pretraining(ABC):
         job = self.job(checkpoint)
         self._announce(checkpoint.network.body.config, resumed=saved is not None)
         training.fit(checkpoint, job)
-        training.finish(checkpoint, self.scores(checkpoint) if len(self.held_out) else None)
+        shown = list(islice(self.held_documents if len(self.held_out) else self.survey.sample, SHOWN))
+        exhibits = [self.exhibit(checkpoint, shown)] if training.run.kept else []
+        training.finish(checkpoint, self.scores(checkpoint) if len(self.held_out) else None, exhibits)
         return checkpoint
 
     def _survey(self, table: Table, like: Documents | None) -> Survey:

@@ -84,11 +84,8 @@ class TableMedium:
 
     def surprises(self, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """(rows,) anomaly scores, and (rows, columns) each cell's share of them and its expected value"""
-        features = self.spread(rows)
-        expected = self.body.critics(features.expand(self.body.critics.members, -1, -1)).float()
-        squares = self.spread.by_column((expected - features).square().mean(0)) * ~rows.isnan()
-        scores = (squares.sum(1) / (~rows.isnan()).sum(1).clamp(min=1)).sqrt()
-        return scores, squares / squares.sum(1, keepdim=True).clamp(min=1e-12), self.spread.rows(expected.mean(0))
+        scores, squares, expected = self.body.anomalies(rows)
+        return scores, squares / squares.sum(1, keepdim=True).clamp(min=1e-12), self.spread.rows(expected)
 
     def _by_bin(self, decoded: Tensor) -> Tensor:
         """(rows, bins) → (rows, columns, most bins), padded with logits that count for nothing"""

@@ -7,6 +7,9 @@ import numpy as np
 
 from ..data.words import covering, word_spans
 from ..errors import UserError
+from ..nn import Transformer
+from ..reports.attention import AttentionPage
+from .attending import views_of
 from .encoder import Encoder
 from .inputs import CHUNK_CHARACTERS, Columns, Inputs, Rows
 from .passages import Couples, Passages
@@ -16,6 +19,21 @@ class TextModel(Encoder):
     def tokenize(self, text: str) -> list[tuple[str, int]]:
         """The subwords of a text with their ids, as the network gets them."""
         return self.tokenizer.pieces(text)
+
+    @property
+    def verbs(self) -> list[str]:
+        return [verb for verb in super().verbs if verb != "attention" or isinstance(self.network.body, Transformer)]
+
+    def attention(self, text: str) -> AttentionPage:
+        """A page of every layer's and head's weights, which are also its `weights`."""
+        return self._attention(self.checkpoint.settings.prefix + text, None)
+
+    def _attention(self, text: str, translation: str | None) -> AttentionPage:
+        if "attention" not in self.verbs:
+            raise self._unsuitable("attention", "an ELMo has none")
+        if not text.strip():
+            raise UserError("The text is empty.")
+        return AttentionPage(self.name, text, translation, views_of(self.checkpoint, self.runtime, text, translation))
 
     def words(self, text: str) -> list[str]:
         """The words that `embed` gives vectors for."""

@@ -16,9 +16,10 @@ from ..ops.runtime import Runtime
 from ..reports import Exhibit
 from ..training.budget import Budget
 from ..training.loop import History, Job, Loop, State
+from ..training.team import Team
 
 CPU_TOKENS, GPU_TOKENS = 4096, 65_536  # the most in one pass; a larger step adds up several
-FEW_STEPS = 20
+FEW_STEPS, REPORT_SECONDS = 20, 1.0
 
 
 @dataclass
@@ -31,6 +32,7 @@ class Training:
     seed: int
     runtime: Runtime
     run: Run
+    team: Team
 
     @property
     def pass_tokens(self) -> int:
@@ -38,15 +40,17 @@ class Training:
 
     @cached_property
     def flops(self) -> float:
-        return self.runtime.flops()
+        return self.team.agree(self.runtime.flops())
 
     def order(self, examples: int, per_step: int) -> Order:
-        return Order(examples, per_step, self.seed)
+        return Order(examples, per_step, self.seed, self.team.rank, self.team.size)
 
     def request(self, **settings: Any) -> dict[str, Any]:
         """Everything that decides the result. A run to be resumed must have been asked the same."""
         request = {**self.budget.limits, "seed": self.seed, "precision": self.runtime.precision, **settings}
         self.run.check_unchanged(request)
+        if self.team.total(self.team.agree(request) != request)[0]:
+            raise UserError("The workers were given different data or flags. Give each the same files and command.")
         return request
 
     def fit(self, checkpoint: Checkpoint, job: Job) -> History:
@@ -61,7 +65,8 @@ class Training:
             if self.run.kept:
                 self.run.save(checkpoint, state)
 
-        history = Loop(job, budget, self.runtime, save, self.run.state).run()
+        job.closing_seconds += REPORT_SECONDS * self.run.kept
+        history = Loop(job, budget, self.runtime, save, self.run.state, self.team).run()
         self.runtime.note_trained()
         record |= {"history": asdict(history), "epochs": history.steps / job.steps_per_epoch}
         if budget.minutes and history.steps < FEW_STEPS:
@@ -75,6 +80,9 @@ class Training:
     def finish(self, checkpoint: Checkpoint, scores: dict[str, Any] | None, exhibits: Sequence[Exhibit] = ()) -> None:
         self._stamp(checkpoint.record, finished=True)["held_out"] = scores
         if self.run.kept:
+            from .reporting import report_of
+
+            checkpoint.report = report_of(checkpoint, self.run.folder.resolve().name, self.budget.elapsed(), exhibits)
             self.run.finish(checkpoint)
 
     def left_out_as_seen(self, count: int, remaining: int, noun: str = "text") -> None:

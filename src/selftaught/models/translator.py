@@ -17,6 +17,7 @@ from ..data.tokenizer import Ids
 from ..decoding.beam import beam_search
 from ..errors import UserError
 from ..nn import Batch
+from ..reports.attention import AttentionPage
 from .inputs import Rows, announce
 from .writer import Writer, check_search
 
@@ -66,6 +67,11 @@ class Translator(Writer):
         if rows and len(rows[0]) > 1:
             raise UserError("A translator reads one column. Name it with --source.")
         return {"translation": self._translate([row[0] for row in rows], beam, prefix, max_tokens)}
+
+    def attention(self, text: str, *, prefix: str | None = None) -> AttentionPage:
+        """The encoder's, the decoder's and the cross-attention, as it makes its own translation."""
+        lead = "" if _PREFIX.match(text) else (self.checkpoint.settings.prefix if prefix is None else prefix).strip()
+        return self._attention(f"{lead} {text}".strip(), self._translate([text], 4, prefix, None)[0])
 
     def evaluate(
         self,

@@ -19,6 +19,7 @@ from ..data.table import Table, counted
 from ..data.tokenizer import TRANSLATOR_TOKENS, Ids, Tokenizer
 from ..errors import UserError
 from ..nn import Batch, HeadConfig, Network, Transformer, TransformerConfig
+from ..reports import Rows
 from ..training.loop import Job, Phase
 from .pretraining import Pretraining
 from .recipes import Recipe, heads_for, initialise_blocks, reading_flops
@@ -154,3 +155,8 @@ class TranslatorTraining(Pretraining):
         copied = translation_scores(*zip(*pairs, strict=True))
         baseline = {"baseline": "copying the source", "baseline_bleu": copied["bleu"], "baseline_chrf": copied["chrf"]}
         return Translator(checkpoint, self.training.runtime, "").score(pairs) | baseline
+
+    def exhibit(self, checkpoint: Checkpoint, documents: list[Document]) -> Rows:
+        sources, references = map(list, zip(*documents, strict=True))
+        translations = Translator(checkpoint, self.training.runtime, "").translate(sources)
+        return Rows("Translations", {"source": sources, "translation": translations, "reference": references})

@@ -27,7 +27,7 @@ def tuning_of(body: Any) -> Tuning:
     if isinstance(body, Transformer):
         depth = max(config.layers - max(config.layers // 2, 3), 0)  # tuning the lower half too gains little
         rate = BODY_RATE * min(384 / config.width * (6 / config.layers) ** 0.5, 2)
-        return Tuning([Group(list(body.blocks[depth:].parameters()), rate, 0.01)], reading_flops(config), (2, 4), depth)
+        return Tuning([Group(list(body.blocks[depth:].parameters()), rate, 0.01)], reading_flops(config), (2, 3), depth)
     if not isinstance(body, BiLM):  # an autoencoder, of whose rows each counts as 16 tokens
         return Tuning([Group(list(body.encoder.parameters()), 1e-3, 0.01)], signal_flops(body) / 32, (5, 30))
     weights: list[nn.Parameter] = [*body.words.parameters(), *body.directions.parameters()]

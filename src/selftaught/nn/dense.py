@@ -119,5 +119,12 @@ class DenseAutoencoder(nn.Module):
         """→ (rows, features), or a VAE's (rows, bins) logits"""
         return self.decoder(codes[None])[0]
 
+    def anomalies(self, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """(rows,) scores, (rows, columns) squared errors, and (rows, features) what the critics expected"""
+        features, given = self.spread(rows), ~rows.isnan()
+        expected = self.critics(features.expand(self.critics.members, -1, -1)).float()
+        squares = self.spread.by_column((expected - features).square().mean(0)) * given
+        return (squares.sum(1) / given.sum(1).clamp(min=1)).sqrt(), squares, expected.mean(0)
+
     def forward(self, rows: Tensor) -> Tensor:
         return self.encode(rows)[:, : self.config.code_size]

@@ -32,7 +32,7 @@ class Head(nn.Module):
         width = config.inputs or body.width
         inner = (own.embedding_width if config.tied else None) or width
         self.dense = Linear(width, inner, config.dense_bias) if config.activation else None
-        self.activation = Activation(config.activation) if config.activation else None
+        self.activation = None if config.activation in (None, "linear") else Activation(str(config.activation))
         self.norm = add_norm(own, True, inner) if config.norm else None
         self.output = Linear(inner, config.outputs, config.bias)
         initialise(self)
@@ -41,8 +41,8 @@ class Head(nn.Module):
         """(rows, width) → what the last layer sees"""
         if self.config.scale != 1:
             hidden = hidden * self.config.scale
-        if self.dense is not None and self.activation is not None:
-            hidden = self.activation(self.dense(hidden))
+        for step in (self.dense, self.activation):
+            hidden = hidden if step is None else step(hidden)
         return hidden if self.norm is None else self.norm(hidden)[1]
 
     def forward(self, hidden: Tensor | np.ndarray) -> Tensor:

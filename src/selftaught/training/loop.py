@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from typing import Any
 
 import torch
@@ -17,6 +18,7 @@ from ..errors import UserError
 from ..ops.runtime import Runtime
 from .budget import Budget
 from .optimiser import Optimiser
+from .team import Team
 
 MOST_RETRIES = 8
 State = tuple[dict[str, Tensor], dict[str, Any]]
@@ -56,6 +58,7 @@ class History:
     next_validation: int = 0
     loss: float | None = None  # a moving average
     curve: list[dict[str, Any]] = field(default_factory=list)  # a point for each validation
+    trace: list[list[float]] = field(default_factory=list)  # the step and `loss`, at each hundredth of the run
     kept_step: int | None = None
 
 
@@ -85,11 +88,19 @@ def _copy(targets: Sequence[Tensor], sources: Sequence[Tensor]) -> None:
 
 class Loop:
     def __init__(
-        self, job: Job, budget: Budget, runtime: Runtime, save: Callable[[State], None], state: State | None = None
+        self,
+        job: Job,
+        budget: Budget,
+        runtime: Runtime,
+        save: Callable[[State], None],
+        state: State | None = None,
+        team: Team | None = None,
     ) -> None:
         self.job, self.budget, self.runtime, self.save = job, budget, runtime, save
         self.total_steps = budget.total_steps(job.steps_per_epoch)
         self.weights = [parameter for phase in job.phases for parameter in phase.optimiser.parameters]
+        self.team = team or Team(runtime.device)
+        self.losses = [self.team.shared(partial(self._loss, phase), phase.optimiser.parameters) for phase in job.phases]
         self.best = [weight.detach().clone() for weight in self.weights] if job.validate else []
         self.average = [weight.detach().clone() for weight in self.weights] if job.averaged else []
         self.history = History(**state[1]) if state else History()
@@ -109,7 +120,7 @@ class Loop:
                     self._validate()
                 if history.done >= 1:
                     break
-                self._step(stop=bool(caught))
+                self._step(stop=bool(*self.team.total(len(caught))))
                 show(history.done, f"step {history.steps:,}, loss {history.loss or math.nan:.3f}")
         if kept := self.average if history.kept_step is None else self.best:
             _copy(self.weights, kept)
@@ -118,45 +129,51 @@ class Loop:
         job.network.eval()
         return history
 
-    def gradients(self, phase: Phase, batches: Sequence[Any]) -> tuple[float, float]:
-        """Sums the batches' gradients. Dividing once by the total count makes them equal one batch's."""
-        phase.optimiser.clear()
+    def gradients(self, phase: int, batches: Sequence[Any]) -> tuple[float, float]:
+        """The mean loss, and what the gradients must be divided by to be those of one batch of all ranks' rows."""
+        self.job.phases[phase].optimiser.clear()
         total = count = 0.0
-        for batch in batches:
-            with self.runtime.mixed_precision():
-                loss, targets = phase.objective(batch)
+        for loss, targets in self.losses[phase](batches):
             loss.backward()
             total, count = total + float(loss.detach()), count + targets
-        return total, max(count, 1.0)
+        total, count = self.team.total(total, count)
+        return total / max(count, 1), max(count, 1) / self.team.size
+
+    def _loss(self, phase: Phase, batch: Any) -> tuple[Tensor, float]:
+        with self.runtime.mixed_precision():
+            return phase.objective(batch)
 
     def _step(self, stop: bool) -> None:
         history, job, started = self.history, self.job, self._seconds()
         if not job.network.training:
             job.network.train()
-        seed = hash((job.seed, history.steps))  # dropout follows from the step too
+        seed = hash((job.seed, history.steps, self.team.rank))  # dropout follows from the step too
         (torch.default_generator if self.runtime.on_cpu else torch).manual_seed(seed)
         batches = job.batches(history.steps)
-        for phase in job.phases:
-            loss, count = self.gradients(phase, batches)
+        for number, phase in enumerate(job.phases):
+            loss, count = self.gradients(number, batches)
             norm = phase.optimiser.gradient_norm()
             if not math.isfinite(loss + norm):
                 self._retry(last=history.steps + 1 == self.total_steps and job.validate is None)
                 break
-            if phase is job.phases[0]:
+            if not number:
                 # These weights have just given a finite loss, so what is saved here is known to be good.
                 if stop or self._seconds() >= self.next_save:
                     self._save()
                 if stop:
                     say(f"Stopped at step {history.steps:,} with the model saved. Add --resume to go on.")
                     raise KeyboardInterrupt
-                mean = loss / count
                 history.loss = (
-                    mean if history.loss is None else history.loss + (mean - history.loss) / min(history.steps + 1, 20)
+                    loss if history.loss is None else history.loss + (loss - history.loss) / min(history.steps + 1, 20)
                 )
             phase.optimiser.step(count, norm, self._pace())
         history.steps += 1
         before = history.done
         self._advance(started)
+        if not self.total_steps:
+            history.done, history.seconds = self.team.agree((history.done, history.seconds))
+        if int(100 * history.done) > int(100 * before) and history.loss is not None:
+            history.trace.append([history.steps, round(history.loss, 5)])
         if self.average:
             with torch.no_grad():
                 torch._foreach_lerp_(self.average, list(self.weights), min((history.done - before) / job.averaged, 1.0))
@@ -200,7 +217,7 @@ class Loop:
             if job.watch is not None:
                 job.watch(history.steps)
             if job.validate is not None:
-                loss = job.validate()
+                loss = self.team.agree(job.validate())
                 least = min((earlier["held_out"] or math.inf for earlier in history.curve), default=math.inf)
                 if job.keeps_best and loss < least:
                     history.kept_step = history.steps

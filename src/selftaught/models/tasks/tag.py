@@ -203,7 +203,7 @@ class Tag(Task):
     def results(self, logits: np.ndarray, inputs: Inputs, rows: Any) -> dict[str, Any]:
         names, probabilities = self.tags, softmax(logits, axis=1)
         allowed = may_follow(names) | (not self.settings.strict_tags)
-        results = defaultdict[str, list](list)
+        results, logits = defaultdict[str, list](list), logits - self.settings.leaning * (np.array(names) == OUTSIDE)
         for (text,), (first, after) in zip(rows, pairwise(inputs.units.starts), strict=True):
             path, spans = best_path(logits[first:after], allowed), inputs.spans[first:after]
             tags, chances = [names[tag] for tag in path], probabilities[np.arange(first, after), path]

@@ -41,7 +41,7 @@ def value_and_slope(function: int, x: Any) -> tuple[Any, Any]:
         gate = sigmoid(x)
         return x * gate, gate + x * gate * (ONE - gate)
     if function == TANH:
-        value = TWO * sigmoid(TWO * x) - ONE
+        value = x - x * x * x / F32(3) if abs(x) < F32(0.03) else TWO * sigmoid(TWO * x) - ONE  # or it would cancel
         return value, ONE - value * value
     positive = ZERO if x < 0 else x
     if function == RELU2:

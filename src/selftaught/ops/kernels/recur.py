@@ -9,21 +9,12 @@ import torch
 from torch import Tensor
 
 from ..recur import Recur, State
-from .launch import array, helper, kernel, parts_for, share
+from .activation import sigmoid
+from .launch import array, kernel, parts_for, share
 from .linear import Product
-from .simd import exp, pointer
+from .simd import pointer
 
 F32 = np.float32
-
-
-@helper
-def sigmoid(value: Any) -> Any:
-    return F32(1) / (F32(1) + exp(min(-value, F32(60))))
-
-
-@helper
-def tanh(value: Any) -> Any:
-    return F32(2) * sigmoid(F32(2) * value) - F32(1)
 
 
 @kernel
@@ -43,7 +34,7 @@ def cell(
         for i in range(cells):
             new[i] = min(max(gate[2 * cells + i] * old[i] + gate[i] * gate[cells + i], -clip), clip)
         for i in range(cells):
-            output[i] = gate[3 * cells + i] * tanh(new[i])
+            output[i] = gate[3 * cells + i] * (F32(2) * sigmoid(F32(2) * new[i]) - F32(1))
 
 
 @kernel
@@ -58,7 +49,7 @@ def cell_backward(
         old, new = pointer(before) + row * cells, pointer(memory) + row * cells
         d_output, d_new = pointer(d_shown) + row * cells, pointer(d_memory) + row * cells
         for i in range(cells):
-            squashed, show = tanh(new[i]), gate[3 * cells + i]
+            squashed, show = (F32(2) * sigmoid(F32(2) * new[i]) - F32(1)), gate[3 * cells + i]
             d_gate[3 * cells + i] = d_output[i] * squashed * show * (F32(1) - show)
             total = d_new[i] + d_output[i] * show * (F32(1) - squashed * squashed)
             d_new[i] = total if abs(new[i]) < clip else F32(0)

@@ -1,0 +1,80 @@
+"""Our models as scikit-learn estimators, for a `Pipeline` or cross-validation."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from . import api
+
+
+class _Estimator(BaseEstimator):
+    """`model` is a model, its folder or its hub name; or a kind such as "bert", which `fit` pretrains on its rows."""
+
+    model: Any
+    pretraining: dict[str, Any] | None
+
+    def _base(self, rows: Any, **options: Any) -> Any:
+        if isinstance(self.model, str) and self.model in api.KINDS:
+            return api.train(self.model, rows, **self.pretraining or {})
+        return self.model if hasattr(self.model, "checkpoint") else api.load(self.model, **options)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.string = tags.input_tags.allow_nan = tags.input_tags.one_d_array = True
+        return tags
+
+
+class Embedder(TransformerMixin, _Estimator):
+    """Texts, rows or images → vectors"""
+
+    def __init__(self, model: Any, *, precision: str = "auto", pretraining: dict[str, Any] | None = None) -> None:
+        self.model, self.precision, self.pretraining = model, precision, pretraining
+
+    def fit(self, X: Any, y: Any = None) -> "Embedder":
+        self.model_ = self._base(X, precision=self.precision)
+        return self
+
+    def transform(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        return self.model_.embed(X)
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        return np.array([f"embedding_{place}" for place in range(self.model_.network.body.config.width)], dtype=object)
+
+
+class Classifier(ClassifierMixin, _Estimator):
+    """`fit` is `selftaught.finetune`."""
+
+    def __init__(
+        self,
+        model: Any,
+        *,
+        freeze: bool = False,
+        epochs: float | None = None,
+        seed: int = 0,
+        pretraining: dict[str, Any] | None = None,
+    ) -> None:
+        self.model, self.freeze, self.epochs, self.seed, self.pretraining = model, freeze, epochs, seed, pretraining
+
+    def fit(self, X: Any, y: Any) -> "Classifier":
+        from .data.reading import read
+
+        self.classes_, numbers = np.unique(np.asarray(y), return_inverse=True)
+        table, label = read(X), "selftaught's label"
+        options: dict[str, Any] = {"freeze": self.freeze, "epochs": self.epochs, "seed": self.seed}
+        labelled = table.with_column(label, numbers.ravel().tolist())
+        self.model_ = api.finetune(self._base(table), labelled, label=label, task="classify", **options)
+        return self
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        probabilities = self.model_.predict_proba(X)
+        every = np.zeros((len(probabilities), len(self.classes_)), np.float32)  # a class may have had only blank texts
+        every[:, self.model_.labels] = probabilities
+        return every
+
+    def predict(self, X: Any) -> np.ndarray:
+        best = self.predict_proba(X).argmax(1)
+        return self.classes_[best]

@@ -1,0 +1,54 @@
+"""One HTML file, for a browser or a notebook."""
+
+import base64
+import html
+import io
+import os
+import zlib
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..data.writing import whole_file
+
+
+@cache
+def _templates() -> Any:
+    import jinja2
+
+    loader = jinja2.PackageLoader(__package__)
+    environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    environment.policies["json.dumps_kwargs"] = {"ensure_ascii": False}
+    return environment
+
+
+def render(template: str, **values: Any) -> str:
+    return _templates().get_template(template).render(values).encode(errors="replace").decode()
+
+
+def packed(array: np.ndarray) -> str:
+    """An array's bytes, for the pages' `unpack`."""
+    return base64.b64encode(zlib.compress(array.tobytes(), 2)).decode()
+
+
+def image_address(image: Any, kind: str = "png") -> str:
+    """A Pillow image as a data: address."""
+    image.save(buffer := io.BytesIO(), kind, quality=85)
+    return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"
+
+
+@dataclass
+class Page:
+    html: str = field(repr=False)
+
+    def save(self, file: str | os.PathLike[str]) -> None:
+        with whole_file(Path(file)) as scratch:
+            scratch.write_text(self.html, "utf-8")
+
+    def _repr_html_(self) -> str:
+        """In a frame of its own, so that two in one notebook cannot meet."""
+        style = "width:100%;height:780px;border:0"
+        return f'<iframe sandbox="allow-scripts" style="{style}" srcdoc="{html.escape(self.html)}"></iframe>'

@@ -1,0 +1,64 @@
+"""The processes that train one model together under torchrun. Alone, a process is a team of one."""
+
+import atexit
+import contextlib
+import os
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, distributed, nn
+
+
+class _Objective(nn.Module):
+    """An objective as the module that DDP wants. A batch of None adds nothing, for a rank that has no rows."""
+
+    def __init__(self, objective: Callable[[Any], tuple[Tensor, float]], parameters: list[nn.Parameter]) -> None:
+        super().__init__()
+        self.objective, self.weights = objective, nn.ParameterList(parameters)
+
+    def forward(self, batch: list[Any]) -> tuple[Tensor, float]:
+        return (self.weights[0].sum() * 0, 0) if batch[0] is None else self.objective(batch[0])
+
+
+class Team:
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+        if (
+            int(os.environ.get("WORLD_SIZE", 1)) > 1
+            and "MASTER_ADDR" in os.environ
+            and not distributed.is_initialized()
+        ):
+            if device.type == "cuda":
+                torch.cuda.set_device(device)
+            distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+            atexit.register(distributed.destroy_process_group)
+        joined = distributed.is_available() and distributed.is_initialized()
+        self.rank, self.size = (distributed.get_rank(), distributed.get_world_size()) if joined else (0, 1)
+
+    def agree(self, value: Any) -> Any:
+        """The first rank's value. It owns the clock, and every choice that follows from a measurement."""
+        if self.size > 1:
+            distributed.broadcast_object_list(values := [value])
+            return values[0]
+        return value
+
+    def total(self, *numbers: float) -> list[float]:
+        if self.size == 1:
+            return list(numbers)
+        distributed.all_reduce(sums := torch.tensor(numbers, dtype=torch.float64, device=self.device))
+        return sums.tolist()
+
+    def shared(self, objective: Callable[[Any], tuple[Tensor, float]], parameters: list[nn.Parameter]) -> Any:
+        """→ a function from a step's batches to each one's loss and count. After the last one's backward pass,
+        every rank has the mean of the ranks' gradients."""
+        if self.size == 1:
+            return lambda batches: map(objective, batches)
+        model = nn.parallel.DistributedDataParallel(_Objective(objective, parameters), find_unused_parameters=True)
+
+        def losses(batches: Sequence[Any]) -> Iterator[tuple[Tensor, float]]:
+            for number, batch in enumerate(batches or [None], 1):
+                with model.no_sync() if number < len(batches) else contextlib.nullcontext():
+                    yield model([batch])
+
+        return losses
