@@ -22,6 +22,11 @@ if TYPE_CHECKING:
 Place = str | os.PathLike[str]
 KINDS = ("bert", "gpt", "elmo", "translator", "autoencoder", "vae", "gan")
 TEXT_KINDS, VARIANTS = KINDS[:4], ("plain", "linear", "denoising", "sparse")
+# The kinds that each of `train`'s options suits, and the options that decide a new model's shape.
+SUITS: dict[str, tuple[str, ...]] = dict.fromkeys(["text", "vocab_size", "recipe", "lines"], TEXT_KINDS)
+SUITS |= dict.fromkeys(["source", "target", "prefix"], ("translator",)) | {"nsp": ("bert",), "variant": ("autoencoder",)}
+SUITS |= dict.fromkeys(["code_size", "image_size"], KINDS[4:]) | dict.fromkeys(["categorical", "label"], KINDS[4:6])
+SHAPING = ("size", "vocab_size", "recipe", "code_size", "image_size", "categorical")
 LINES = ("separate", "running")
 SIZES, RECIPES = ("tiny", "small", "base"), ("fast", "paper")
 TASKS = ("classify", "regress", "tag", "answer", "similarity")
@@ -63,29 +68,20 @@ def train(
 
     `options` are `text`, `ignore`, `valid`, `seed`, `resume`, `overwrite`, those of `load`, and the reader's.
     """
+    arguments = {name: value for name, value in locals().items() if name in SUITS or name in SHAPING}
     budget = Budget(minutes, steps, epochs)
     _check("KIND", kind, KINDS)
     _check("--size", size, SIZES)
     _check("--recipe", recipe, RECIPES)
     _check("--lines", lines, LINES)
     _check("--variant", variant, VARIANTS)
-    shaping = {"size": size, "vocab-size": vocab_size, "recipe": recipe != "fast", "code-size": code_size}
-    shaping |= {"image-size": image_size, "categorical": categorical}
-    if from_ is not None and (given := [flag for flag, value in shaping.items() if value]):
-        raise UserError(f"--from keeps the model's own shape and vocabulary. Leave out --{given[0]}.")
-    for kinds, flags in [
-        (
-            TEXT_KINDS,
-            {"vocab-size": vocab_size, "recipe": recipe != "fast", "lines": lines, "text": options.get("text")},
-        ),
-        (["bert"], {"nsp": nsp}),
-        (["translator"], {"source": source, "target": target, "prefix": prefix}),
-        (KINDS[4:], {"code-size": code_size, "image-size": image_size}),
-        (KINDS[4:6], {"categorical": categorical, "label": label}),
-        (["autoencoder"], {"variant": variant}),
-    ]:
-        if kind not in kinds and (given := [flag for flag, value in flags.items() if value]):
-            raise UserError(f"--{given[0]} does not apply to `train {kind}`. Leave it out.")
+    given = {name for name, value in arguments.items() if value not in (None, False, (), "fast")} | options.keys() & {"text"}
+    for name in sorted(given):
+        flag = name.replace("_", "-")
+        if from_ is not None and name in SHAPING:
+            raise UserError(f"--from keeps the model's own shape and vocabulary. Leave out --{flag}.")
+        if kind not in SUITS.get(name, KINDS):
+            raise UserError(f"--{flag} does not apply to `train {kind}`. Leave it out.")
     if kind == "translator" and options.get("text"):
         raise UserError("Name a translator's columns with --source and --target, not --text.")
     with _training(data, out, budget, **options) as training:
@@ -100,8 +96,7 @@ def train(
         )
         if kind not in TEXT_KINDS:
             columns = [categorical] if isinstance(categorical, str) else list(categorical)
-            sizes = (None if one is None else int(one) for one in (code_size, image_size))
-            choices = SignalChoices(size, name, variant, *sizes, categorical=columns, label=label)  # type: ignore[misc]
+            choices = SignalChoices(size, name, variant, code_size and int(code_size), image_size and int(image_size), columns, label)
         return _finished(training_of(kind)(training, choices, base).run(), training, out)
 
 

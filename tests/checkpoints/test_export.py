@@ -135,7 +135,7 @@ def run_onnx(model, folder, **inputs):
 def test_onnx_for_text(request, tmp_path, kind):
     ours, _, tokenizer, _ = exported(request.getfixturevalue(kind), tmp_path)
     found = run_onnx(ours, tmp_path / "onnx", **tokenizer(TEXTS, padding=True, return_tensors="np"))
-    np.testing.assert_allclose(found["embedding"], ours.embed(TEXTS), atol=1e-4)
+    np.testing.assert_allclose(found["vectors"], ours.embed(TEXTS), atol=1e-4)
     if kind == "classifier":
         np.testing.assert_allclose(torch.tensor(found["logits"]).softmax(1), ours.predict_proba(TEXTS), atol=1e-4)
 
@@ -143,10 +143,10 @@ def test_onnx_for_text(request, tmp_path, kind):
 def test_onnx_for_autoencoders(autoencoder, table_autoencoder, tmp_path):
     images, rows = shapes(7)["images"][..., None], [row | {"day": None} for row in shop(7)]
     found = run_onnx(autoencoder, tmp_path / "images", inputs=images)
-    np.testing.assert_allclose(found["embedding"], autoencoder.embed(images), atol=1e-4)
+    np.testing.assert_allclose(found["vectors"], autoencoder.embed(images), atol=1e-4)
     np.testing.assert_allclose(found["reconstruction"], autoencoder.reconstruct(images), atol=0.51)
     items = table_autoencoder.checkpoint.codec.columns[0].levels
     numbers = np.array([[items.index(row["item"]), row["price"], row["count"], np.nan] for row in rows])
     found = run_onnx(table_autoencoder, tmp_path / "rows", inputs=numbers)
-    np.testing.assert_allclose(found["embedding"], table_autoencoder.embed(rows), atol=1e-4)
+    np.testing.assert_allclose(found["vectors"], table_autoencoder.embed(rows), atol=1e-4)
     np.testing.assert_allclose(found["anomaly_score"], table_autoencoder.anomalies(rows)["anomaly_score"], atol=1e-4)

@@ -51,7 +51,7 @@ class _Traced(nn.Module):
         self.task_head = next((name for name in self.network.heads if name in ("classes", "tags", "span")), None)
 
     def results(self, vectors: Tensor, tokens: Tensor | None = None) -> dict[str, Tensor]:
-        results = {"embedding": nn.functional.normalize(vectors) if self.settings.normalize else vectors}
+        results = {"vectors": nn.functional.normalize(vectors) if self.settings.normalize else vectors}
         if self.task_head:
             logits, (slope, offset) = (
                 self.network.heads[self.task_head](vectors if self.task_head == "classes" else tokens),
@@ -159,7 +159,7 @@ def write(checkpoint: Checkpoint, folder: Path, scores: list[str]) -> list[str]:
                 f"ONNX Runtime does not give this model's {name}, so nothing was written. Upgrade onnxruntime."
             )
     settings, codec = checkpoint.settings, checkpoint.codec
-    facts = {"task": settings.task, "labels": settings.labels, "scores": scores}
+    facts: dict[str, Any] = {"task": settings.task, "labels": settings.labels, "scores": scores}
     facts |= {"window": settings.window, "prefix": settings.prefix} if checkpoint.reads_text else asdict(codec)
     (folder / "inputs.json").write_text(json.dumps(facts, indent=2, ensure_ascii=False) + "\n", "utf-8")
     if checkpoint.reads_text:

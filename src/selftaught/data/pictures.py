@@ -85,7 +85,7 @@ class Picture(str):
             with warnings.catch_warnings(action="ignore"), Image.open(self.source) as image:
                 if image.width * image.height > MAX_PIXELS:
                     raise Image.DecompressionBombError
-                image.draft(None, least and (2 * least, 2 * least))
+                image.draft(None, (2 * least, 2 * least) if least else None)
                 image.load()
                 return image
         except Image.DecompressionBombError:

@@ -49,10 +49,11 @@ def views_of(checkpoint: Checkpoint, runtime: Runtime, text: str, translation: s
         first = View(names, names, _stacked(scope.weights or []), network.body.config.causal)
         if translation is None or network.decoder is None:
             return {"self": first}
-        own, written = (part[: room - 1] for part in readable(tokenizer, translation, target=True))
-        target = Batch.of([[settings.start, *own]])  # type: ignore[list-item]
+        own, written = readable(tokenizer, translation, target=True)
+        own, written = own[: room - 1], written[: room - 1]
+        target = Batch.of([[settings.start, *own]])
         network.decoder(target, scope := Scope(target.layout, hidden, source.layout, weights=[]))
     # A row is named by the token that is being chosen, and a column by the one that was read.
     chosen, read, both = [*written, tokenizer.piece(settings.stops[0])], ["(start)", *written], scope.weights or []
-    cross, decoder = View(chosen, names, _stacked(both[1::2])), View(chosen, read, _stacked(both[::2]), causal=True)  # type: ignore[arg-type]
+    cross, decoder = View(chosen, names, _stacked(both[1::2])), View(chosen, read, _stacked(both[::2]), causal=True)
     return {"cross": cross, "encoder": first, "decoder": decoder}

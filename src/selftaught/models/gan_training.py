@@ -25,7 +25,8 @@ from .signal_training import SignalTraining, principal_components
 
 STEP_IMAGES, DEFAULT_STEPS = 16, 6000
 FILTERS = {"tiny": 12, "small": 24, "base": 64}
-RATE, BETAS = 1e-3, (0.5, 0.99)
+RATES, BETAS = (1e-3, 5e-4), (0.5, 0.99)
+MUON, ANCHOR, FAITHFUL, CODES = (0.005, 0.003), 20, 0.8, 64
 COLLAPSED = 0.4  # samples this much nearer to each other than real images are have lost their variety
 SAMPLES = "samples.png"
 
@@ -54,7 +55,7 @@ class GanTraining(SignalTraining):
     def new_body(self) -> Any:
         sample = self.store.sample(max(30_000_000 // self.store.trained[0].size, 200))
         body = GanNetwork(
-            GanConfig(self.codec.shape, self.choices.code_size or 64, FILTERS[self.choices.size or "small"])
+            GanConfig(self.codec.shape, self.choices.code_size or CODES, FILTERS[self.choices.size or "small"])
         )
         mean, directions, deviations = principal_components(2 * self.codec.flat(sample) - 1, body.config.code_size)
         body.generator.sketch.weight.zero_()[:, : len(directions)] = directions.T * deviations
@@ -71,13 +72,17 @@ class GanTraining(SignalTraining):
         order = training.order(len(self.store.trained), STEP_IMAGES)
         strength = float(np.interp(np.log10(len(self.store.trained)), [2.5, 4.5], [1, 0.3]))
         watched = torch.randn(64, size, generator=torch.Generator().manual_seed(0)).to(training.runtime.device)
+        unsketch = generator.sketch.weight / generator.sketch.weight.square().sum(0).clamp(min=1e-6)
         self.progress: dict[str, np.ndarray] = {}
 
         def judge(images: Tensor) -> Tensor:
             return discriminator(augmented(images, strength)).float()
 
         def tell_apart(one: Round) -> tuple[Tensor, float]:
-            one.fake = generator(torch.randn(len(one.real), size, device=one.real.device))
+            codes, half = torch.randn(len(one.real), size, device=one.real.device), (len(one.real) + 1) // 2
+            own = ((2 * one.real[:half] - 1).permute(0, 2, 3, 1).flatten(1) - generator.sketch.bias) @ unsketch
+            codes[:half] = FAITHFUL * own + (1 - FAITHFUL**2) ** 0.5 * codes[:half]
+            one.fake = generator(codes)
             real, fake = judge(torch.cat([one.real, one.fake.detach()])).chunk(2)
             return (functional.softplus(-real) + functional.softplus(fake)).sum(), len(real)
 
@@ -85,7 +90,8 @@ class GanTraining(SignalTraining):
             discriminator.requires_grad_(False)
             loss = functional.softplus(-judge(one.fake)).sum()
             discriminator.requires_grad_()
-            return loss, len(one.real)
+            half = (len(one.real) + 1) // 2
+            return loss + ANCHOR * (one.fake[:half] - one.real[:half]).abs().mean((1, 2, 3)).sum(), len(one.real)
 
         def watch(step: int) -> None:
             samples = to_bytes(generator(watched)).cpu().numpy()
@@ -93,12 +99,15 @@ class GanTraining(SignalTraining):
             if training.run.kept:
                 save_sheet(samples, training.run.folder / SAMPLES)
 
-        def optimiser(network: Any) -> Optimiser:
-            return Optimiser([Group([one for one in network.parameters() if one.requires_grad], RATE)], BETAS, clip=1e3)
+        def optimiser(network: Any, rate: float, muon: float) -> Optimiser:
+            inner, others = Group([], muon, muon=True), Group([], rate)
+            for one in filter(lambda one: one.requires_grad, network.parameters()):
+                (inner if muon and one.dim() > 1 and min(one.shape[:2]) > 4 else others).parameters.append(one)
+            return Optimiser([inner, others], BETAS, clip=1e3)
 
         return Job(
             checkpoint.network,
-            [Phase(tell_apart, optimiser(discriminator)), Phase(deceive, optimiser(generator))],
+            [Phase(tell_apart, optimiser(discriminator, RATES[0], MUON[0])), Phase(deceive, optimiser(generator, RATES[1], MUON[1]))],
             lambda step: [Round(from_bytes(rows)) for rows in self.rows_at(order, step)],
             order.steps_per_epoch,
             training.seed,

@@ -27,9 +27,9 @@ class ImageMedium:
         return (self.body.pixels(decoded) - images).square().sum((1, 2, 3))
 
     def log_likelihoods(self, decoded: Tensor, images: Tensor) -> Tensor:
-        if (log_deviation := self.body.log_deviation) is None:
+        if self.body.log_deviation is None:
             return -functional.binary_cross_entropy_with_logits(decoded, images, reduction="none").sum((1, 2, 3))
-        log_deviation, pixels = log_deviation.clamp(min=-5), images[0].numel()
+        log_deviation, pixels = self.body.log_deviation.clamp(min=-5), images[0].numel()
         return -(self.errors(decoded, images) * (-2 * log_deviation).exp() + pixels * (2 * log_deviation + LOG_TAU)) / 2
 
     def restored(self, decoded: Tensor) -> Tensor:

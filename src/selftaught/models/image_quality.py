@@ -34,7 +34,7 @@ def features(images: np.ndarray, network: Any, runtime: Runtime) -> np.ndarray:
 def frechet_distance(first: np.ndarray, second: np.ndarray) -> float:
     """Between Gaussians fitted to each. The matrix root's trace is a nuclear norm, which stays exact with few rows."""
     one, other = ((part - part.mean(0)) / np.sqrt(len(part) - 1) for part in (first, second))
-    shared = np.linalg.svd(np.linalg.qr(one, "r") @ np.linalg.qr(other, "r").T, compute_uv=False).sum()
+    shared = np.linalg.norm(one @ other.T, "nuc")
     return float(
         np.square(first.mean(0) - second.mean(0)).sum() + np.square(one).sum() + np.square(other).sum() - 2 * shared
     )

@@ -55,7 +55,8 @@ def reader_for(
         if text:
             raise UserError("--text is for models of text. This one finds its own columns; --ignore hides one.")
         hidden = [*ignore, *filter(None, [label, checkpoint.settings.label_column])]
-        return Reader(*checkpoint.codec.reader(table, hidden), role="input")
+        columns, encode = checkpoint.codec.reader(table, hidden)
+        return Reader(columns, encode, "input")
     if table.pictures is not None:
         raise UserError(f"{table.name} holds images, and this model reads text.")
     trained_on = checkpoint.settings.text_columns

@@ -101,13 +101,13 @@ class SignalTraining(ABC):
         for line in self.codec.describe():
             say(f"  {line}")
         most, size = (MOST_HELD_ROWS, 4096) if self.of_table else (MOST_HELD_IMAGES, 256)
-        valid = training.valid and np.concatenate(
-            list(map(self.codec.reader(training.valid)[1], training.valid.batches(size)))
-        )
+        valid = None
+        if training.valid is not None:
+            valid = np.concatenate(list(map(self.codec.reader(training.valid)[1], training.valid.batches(size))))
         share = min(HELD_OUT_SHARE, most / len(table)) if len(table) >= FEWEST_TO_HOLD_OUT else 0
         batches = map(self.codec.reader(table)[1], table.batches(size))
         self.store = store = Store(
-            batches, share, training.seed, training.run.folder, valid if training.valid else None
+            batches, share, training.seed, training.run.folder, valid
         )
         store.held = store.held[:: len(store.held) // (2 * most) + 1]
         training.left_out_as_seen(store.passed_over, len(store.trained), "row")

@@ -82,6 +82,14 @@ class Double(nn.ConvTranspose2d):
         return super().forward(_lit(hidden))[:, :, : self.grid[0], : self.grid[1]]
 
 
+class SmoothDouble(Double):
+    """Averaging neighbours removes the chequered pattern that an adversary would otherwise be fed."""
+
+    def forward(self, hidden: Tensor) -> Tensor:  # type: ignore[override]
+        doubled = functional.conv_transpose2d(_lit(hidden), self.weight, self.bias, 2)
+        return functional.avg_pool2d(doubled, 2, 1)[:, :, : self.grid[0], : self.grid[1]]
+
+
 class Down(nn.Module):
     def __init__(self, config: ImageConfig, hidden: int) -> None:
         super().__init__()
@@ -150,7 +158,7 @@ class Generator(nn.Module):
             nn.Linear(config.code_size, depths[-1]),
             nn.Conv2d(depths[-1], depths[-1], 3, padding=1),
         )
-        self.up = nn.ModuleList(Double(*step) for step in zip(depths[1:], depths, config.grids, strict=False))
+        self.up = nn.ModuleList(SmoothDouble(*step) for step in zip(depths[1:], depths, config.grids, strict=False))
         nn.init.zeros_(self.up[0].weight)  # type: ignore[arg-type]
 
     def forward(self, codes: Tensor) -> Tensor:
@@ -160,7 +168,7 @@ class Generator(nn.Module):
         hidden = levels[-1] + self.middle(levels.pop()) + self.code(codes)[:, :, None, None]
         for double in reversed(self.up):
             hidden = double(hidden) + levels.pop()
-        return (1.05 * hidden.float().tanh() + 1) / 2  # a little past black and white, so that it can reach them
+        return (hidden.float() + 1) / 2
 
 
 class Gan(nn.Module):

@@ -16,14 +16,8 @@ class View:
     causal: bool = False
 
 
-@dataclass(init=False)
 class AttentionPage(Page):
     """`views` has "self" or, for a translator, "cross", "encoder" and "decoder"."""
-
-    model: str
-    text: str
-    translation: str | None
-    views: dict[str, View] = field(repr=False)
 
     def __init__(self, model: str, text: str, translation: str | None, views: dict[str, View]) -> None:
         self.model, self.text, self.translation, self.views = model, text, translation, views

@@ -41,7 +41,7 @@ def _chart(result: list[Markup], across: str, up: str) -> Iterator[Any]:
 
 def loss_curves(history: dict[str, Any]) -> Markup:
     held = [(point["step"], point["held_out"]) for point in history["curve"] if point.get("held_out") is not None]
-    with _chart(result := [], "step", "loss") as axes:
+    with _chart(result := list[Markup](), "step", "loss") as axes:
         axes.plot(*np.reshape(history["trace"], (-1, 2)).T, color=ACCENT, label="training")
         if held:
             axes.plot(*np.transpose(held), "o-", color=WARM, markersize=4, label="held out")
@@ -53,7 +53,7 @@ def loss_curves(history: dict[str, Any]) -> Markup:
 
 
 def histogram(exhibit: Histogram) -> Markup:
-    with _chart(result := [], "anomaly score", "rows") as axes:
+    with _chart(result := list[Markup](), "anomaly score", "rows") as axes:
         top = max(float(np.quantile(exhibit.scores, 0.998)), 1.2 * exhibit.threshold)
         axes.stairs(*np.histogram(exhibit.scores.clip(max=top).astype(float), 60), fill=True, color=ACCENT)
         axes.axvline(exhibit.threshold, color=WARM, label="flagged above this")
@@ -62,7 +62,7 @@ def histogram(exhibit: Histogram) -> Markup:
 
 
 def scatter(exhibit: Scatter) -> Markup:
-    with _chart(result := [], "label", "prediction") as axes:
+    with _chart(result := list[Markup](), "label", "prediction") as axes:
         axes.plot(*[[exhibit.truth.min(), exhibit.truth.max()]] * 2, color=WARM, linewidth=1)
         axes.plot(exhibit.truth[:1000], exhibit.predicted[:1000], "o", color=ACCENT, markersize=3, alpha=0.6)
     return result[0]

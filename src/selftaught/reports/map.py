@@ -14,9 +14,9 @@ MOST_COLOURS, LONGEST_CAPTION = 20, 280
 THUMBNAIL, ACROSS = 48, 32  # pixels at most, and thumbnails to a row of a sheet
 
 
-@dataclass
 class MapPage(Page):
-    points: np.ndarray = field(repr=False)  # (rows, 2)
+    def __init__(self, html: str, points: np.ndarray) -> None:
+        self.html, self.points = html, points  # (rows, 2)
 
 
 def project(codes: np.ndarray, threads: int, seed: int) -> tuple[np.ndarray, str]:

@@ -40,9 +40,9 @@ def image_address(image: Any, kind: str = "png") -> str:
     return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"
 
 
-@dataclass
 class Page:
-    html: str = field(repr=False)
+    def __init__(self, html: str) -> None:
+        self.html = html
 
     def save(self, file: str | os.PathLike[str]) -> None:
         with whole_file(Path(file)) as scratch:

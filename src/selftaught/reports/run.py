@@ -17,7 +17,7 @@ def _cell(value: Any) -> dict[str, str]:
     if isinstance(value, np.ndarray) and value.ndim == 3:
         return {"image": image_address(as_image(value))}
     if isinstance(value, float | np.floating):
-        return {"number": f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"}
+        return {"number": f"{value:,.0f}" if abs(float(value)) >= 1000 else f"{value:.3g}"}
     text = ", ".join(map(str, value)) if isinstance(value, list | tuple) else "" if value is None else str(value)
     return {"text": text if len(text) <= LONGEST_CELL else text[:LONGEST_CELL] + "…"}
 
