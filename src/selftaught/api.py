@@ -24,7 +24,10 @@ KINDS = ("bert", "gpt", "elmo", "translator", "autoencoder", "vae", "gan")
 TEXT_KINDS, VARIANTS = KINDS[:4], ("plain", "linear", "denoising", "sparse")
 # The kinds that each of `train`'s options suits, and the options that decide a new model's shape.
 SUITS: dict[str, tuple[str, ...]] = dict.fromkeys(["text", "vocab_size", "recipe", "lines"], TEXT_KINDS)
-SUITS |= dict.fromkeys(["source", "target", "prefix"], ("translator",)) | {"nsp": ("bert",), "variant": ("autoencoder",)}
+SUITS |= dict.fromkeys(["source", "target", "prefix"], ("translator",)) | {
+    "nsp": ("bert",),
+    "variant": ("autoencoder",),
+}
 SUITS |= dict.fromkeys(["code_size", "image_size"], KINDS[4:]) | dict.fromkeys(["categorical", "label"], KINDS[4:6])
 SHAPING = ("size", "vocab_size", "recipe", "code_size", "image_size", "categorical")
 LINES = ("separate", "running")
@@ -75,7 +78,9 @@ def train(
     _check("--recipe", recipe, RECIPES)
     _check("--lines", lines, LINES)
     _check("--variant", variant, VARIANTS)
-    given = {name for name, value in arguments.items() if value not in (None, False, (), "fast")} | options.keys() & {"text"}
+    given = {name for name, value in arguments.items() if value not in (None, False, (), "fast")} | options.keys() & {
+        "text"
+    }
     for name in sorted(given):
         flag = name.replace("_", "-")
         if from_ is not None and name in SHAPING:
@@ -96,7 +101,9 @@ def train(
         )
         if kind not in TEXT_KINDS:
             columns = [categorical] if isinstance(categorical, str) else list(categorical)
-            choices = SignalChoices(size, name, variant, code_size and int(code_size), image_size and int(image_size), columns, label)
+            choices = SignalChoices(
+                size, name, variant, code_size and int(code_size), image_size and int(image_size), columns, label
+            )
         return _finished(training_of(kind)(training, choices, base).run(), training, out)
 
 

@@ -147,7 +147,9 @@ class ColumnCodec:
 
     @classmethod
     def of(cls, columns: Sequence[dict[str, Any]], left_out: Any) -> "ColumnCodec":
-        fields: Any = ({key: tuple(one) if isinstance(one, list) else one for key, one in own.items()} for own in columns)
+        fields: Any = (
+            {key: tuple(one) if isinstance(one, list) else one for key, one in own.items()} for own in columns
+        )
         return cls(tuple(Column(**own) for own in fields), tuple(map(tuple, left_out)))
 
     @property

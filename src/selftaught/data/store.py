@@ -53,4 +53,4 @@ class Store:
 
     def sample(self, most: int) -> np.ndarray:
         """Evenly spaced training rows."""
-        return np.array(self.trained[:: -(-len(self.trained) // most)])
+        return np.array(self.trained[np.linspace(0, len(self.trained) - 1, min(most, len(self.trained))).astype(int)])

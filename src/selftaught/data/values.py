@@ -118,6 +118,8 @@ class Spelling:
         return Parser(lambda cell: seconds(cell_text(cell), day_first))
 
     def _marked(self, column: str) -> list[str]:
+        if str not in set(map(type, self.sample[column])):
+            return []
         marked = (cell for cell in self.sample[column] if isinstance(cell, str) and ("," in cell or "." in cell))
         return list(dict.fromkeys(marked))[:300]
 

@@ -53,13 +53,10 @@ class AutoencoderTraining(SignalTraining):
         return DenseConfig(levels, self.choices.code_size or usual, () if linear else hidden, sparse=sparse)
 
     def new_body(self) -> Any:
-        body: Any = (DenseAutoencoder if self.of_table else ConvolutionalAutoencoder)(self.config())
-        if self.variant == "linear" and self.of_table:  # it steps through each column's own deviations
-            body.encoder.weights[0].data *= 0.1
-        return body
+        return (DenseAutoencoder if self.of_table else ConvolutionalAutoencoder)(self.config())
 
     def default_budget(self, body: Any) -> Budget:
-        epochs, fewest, most = (5, 200, 20_000) if self.of_table else (12, 600, 20_000)
+        epochs, fewest, most = (4, 200, 20_000) if self.of_table else (12, 600, 20_000)
         steps = int(
             np.clip(
                 epochs * len(self.store.trained) / self.step_rows, fewest * (3 if self.variant == "linear" else 1), most
@@ -83,11 +80,12 @@ class AutoencoderTraining(SignalTraining):
         inner, others = Group([], 0.01, 0.02, muon=True), Group([], rate)
         for name, parameter in body.named_parameters():
             hidden = (".levels." in name or ".dense." in name) and parameter.dim() > 1 and min(parameter.shape[:2]) > 4
-            (inner if hidden else others).parameters.append(parameter)
+            if parameter.requires_grad:
+                (inner if hidden else others).parameters.append(parameter)
         return Optimiser([inner, others], (0.9, 0.99))
 
     def job(self, checkpoint: Checkpoint) -> Job:
-        training, store, body = self.training, self.store, checkpoint.network.body.requires_grad_()
+        training, store, body = self.training, self.store, checkpoint.network.body
         medium, order = medium_of(checkpoint, training.runtime), training.order(len(store.trained), self.step_rows)
         checked = store.held[: 2048 if self.of_table else 512]
 
@@ -112,6 +110,8 @@ class AutoencoderTraining(SignalTraining):
 
     def conclude(self, checkpoint: Checkpoint) -> tuple[dict[str, Any] | None, list[Exhibit]]:
         store, codec, model = self.store, self.codec, self.model(checkpoint, self.training.runtime, "")
+        if self.of_table:
+            model.medium.settle(torch.tensor(store.sample(1000), device=self.training.runtime.device))
         usual = store.held if len(store.held) >= 100 else np.concatenate([store.held, store.sample(1000)])
         scores, *causes = in_batches(model.medium.surprises, usual, self.training.runtime)
         quantiles = tuple(np.quantile(scores, np.linspace(0, 1, 1001)).astype(np.float64).round(6).tolist())

@@ -107,7 +107,10 @@ class GanTraining(SignalTraining):
 
         return Job(
             checkpoint.network,
-            [Phase(tell_apart, optimiser(discriminator, RATES[0], MUON[0])), Phase(deceive, optimiser(generator, RATES[1], MUON[1]))],
+            [
+                Phase(tell_apart, optimiser(discriminator, RATES[0], MUON[0])),
+                Phase(deceive, optimiser(generator, RATES[1], MUON[1])),
+            ],
             lambda step: [Round(from_bytes(rows)) for rows in self.rows_at(order, step)],
             order.steps_per_epoch,
             training.seed,

@@ -19,7 +19,17 @@ from ..ops.runtime import Runtime
 from ..reports.page import Page
 from .summary import verdict
 
-VERBS: tuple[str, ...] = ("predict", "predict_proba", "embed", "fill", "follows", "generate", "translate", "reconstruct", "anomalies")
+VERBS: tuple[str, ...] = (
+    "predict",
+    "predict_proba",
+    "embed",
+    "fill",
+    "follows",
+    "generate",
+    "translate",
+    "reconstruct",
+    "anomalies",
+)
 VERBS += ("evaluate", "attention", "map", "tokenize")
 
 

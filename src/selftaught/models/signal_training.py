@@ -106,9 +106,7 @@ class SignalTraining(ABC):
             valid = np.concatenate(list(map(self.codec.reader(training.valid)[1], training.valid.batches(size))))
         share = min(HELD_OUT_SHARE, most / len(table)) if len(table) >= FEWEST_TO_HOLD_OUT else 0
         batches = map(self.codec.reader(table)[1], table.batches(size))
-        self.store = store = Store(
-            batches, share, training.seed, training.run.folder, valid
-        )
+        self.store = store = Store(batches, share, training.seed, training.run.folder, valid)
         store.held = store.held[:: len(store.held) // (2 * most) + 1]
         training.left_out_as_seen(store.passed_over, len(store.trained), "row")
         choices = asdict(self.choices) | {"ignore": list(training.ignore)}

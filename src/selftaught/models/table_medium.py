@@ -11,7 +11,8 @@ from ..data.column_codec import ColumnCodec
 from ..nn.dense import FURTHEST, DenseAutoencoder
 
 HIDDEN_SHARE = 0.15  # of cells, that a denoising autoencoder must restore
-CRITIC_NOISE, CRITIC_KEPT = 0.3, 0.7
+CRITIC_NOISE, CRITIC_ROWS = 0.5, 128
+CRITIC_KEPT = (0.5, 0.5, 0.5, 0.7, 0.7, 0.9)  # each one's share of a step's rows: the anomalies' share is unknown
 
 
 def bin_counts(codec: ColumnCodec) -> tuple[int, ...]:
@@ -36,6 +37,7 @@ class TableMedium:
         self.lows, self.highs = (torch.tensor(edges[..., side], device=device) for side in (0, 1))
         self.gap_bins = torch.tensor(counts - 1, device=device)
         self.real_bins = torch.tensor(np.arange(counts.max()) < counts[:, None], device=device)
+        self.kept = torch.tensor(CRITIC_KEPT, device=device)[:, None]
         self.slots = self.real_bins.flatten().nonzero()[:, 0]
         self.is_category = torch.tensor([bool(one.levels) for one in codec.columns], device=device)
 
@@ -76,11 +78,22 @@ class TableMedium:
 
     def side_loss(self, rows: Tensor) -> Any:
         """The critics'. Each ignores the rows that it fits worst, so that it never learns the anomalies."""
+        count, rows = len(rows), rows[:CRITIC_ROWS]
         features = self.spread(rows).clamp(-FURTHEST, FURTHEST)
         noisy = features + CRITIC_NOISE * torch.randn(self.body.critics.members, *features.shape, device=rows.device)
         errors = (self.spread.by_column((self.body.critics(noisy).float() - features).square()) * ~rows.isnan()).sum(2)
-        kept = max(round(CRITIC_KEPT * len(rows)), 1)
-        return errors.topk(kept, largest=False, sorted=False).values.sum() / len(errors)
+        kept = torch.arange(len(rows), device=rows.device) < len(rows) * self.kept
+        return (errors.sort(1).values * kept).mean() * count
+
+    @torch.no_grad()
+    def settle(self, rows: Tensor) -> None:
+        """Measures each critic's usual error in each column, in which units a row's errors are then added up."""
+        squares = self.body.criticise(rows)[0].masked_fill(rows.isnan(), torch.nan)
+        # A column of few values is mostly restored exactly, which would make its every minority an anomaly.
+        few = self.is_category | (self.gap_bins <= 3)
+        usual = torch.where(few, squares.nanmean(1), squares.nanquantile(0.7, dim=1)).nan_to_num(1) + 0.01
+        typical = ((squares / usual[:, None]).nanmean(2)).nanmedian(1).values.nan_to_num(1).clamp(min=0.05)
+        self.body.critics.usual.copy_((usual * typical[:, None])[:, None])
 
     def surprises(self, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """(rows,) anomaly scores, and (rows, columns) each cell's share of them and its expected value"""

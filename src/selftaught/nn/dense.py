@@ -19,7 +19,7 @@ class DenseConfig:
     hidden: tuple[int, ...] = (128,)  # none for a linear autoencoder
     bins: tuple[int, ...] = ()  # a VAE gives each column a softmax over this many bins or levels, and a gap
     sparse: bool = False  # codes cannot be negative, so that a penalty can bring most to zero
-    critics: int = 8
+    critics: int = 6
 
     @property
     def width(self) -> int:
@@ -80,17 +80,18 @@ class Spread(nn.Module):
 class Critics(nn.Module):
     """Narrow autoencoders that learn only what is usual, so that their error marks what is not."""
 
-    def __init__(self, features: int, members: int) -> None:
+    def __init__(self, features: int, columns: int, members: int) -> None:
         super().__init__()
-        self.members, hidden, code = members, 32, max(min(round(features**0.5) - 1, 8), 1)
-        self.encoder, self.decoder = (
-            Layers(members, [features, hidden, code]),
-            Layers(members, [code, hidden, features]),
-        )
+        self.members, hidden, code = members, 32, max(min(columns // 3, 8), 1)
+        self.encoder = Layers(members, [features, hidden, code])
+        self.decoder = Layers(members, [code, hidden, features])
+        self.open = nn.Parameter(torch.ones(members, 1, code), requires_grad=False)
+        self.open.data[0, 0, 1:] = 0  # the first has a code of one number, and learns only the main trend
+        self.usual = nn.Parameter(torch.ones(members, 1, columns), requires_grad=False)  # squared error, once trained
 
     def forward(self, features: Tensor) -> Tensor:
         """(members, rows, features) → the same"""
-        return self.decoder(self.encoder(features.clamp(-FURTHEST, FURTHEST)).tanh())
+        return self.decoder(self.encoder(features.clamp(-FURTHEST, FURTHEST)).tanh() * self.open)
 
 
 class DenseAutoencoder(nn.Module):
@@ -102,7 +103,7 @@ class DenseAutoencoder(nn.Module):
         self.encoder = Layers(1, [inputs, *config.hidden, config.code_size * (1 + variational)])
         self.decoder = Layers(1, [config.code_size, *reversed(config.hidden), sum(config.bins) or features])
         self.prior = Prior(config.code_size) if variational else None
-        self.critics = Critics(features, config.critics)
+        self.critics = Critics(features, len(config.levels), config.critics)
 
     def encode(self, rows: Tensor) -> Tensor:
         """(rows, columns) → (rows, code size), followed in a VAE by as many log variances"""
@@ -119,12 +120,18 @@ class DenseAutoencoder(nn.Module):
         """→ (rows, features), or a VAE's (rows, bins) logits"""
         return self.decoder(codes[None])[0]
 
-    def anomalies(self, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """(rows,) scores, (rows, columns) squared errors, and (rows, features) what the critics expected"""
-        features, given = self.spread(rows), ~rows.isnan()
+    def criticise(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """(members, rows, columns) squared errors, and (members, rows, features) what each critic expected"""
+        features = self.spread(rows)
         expected = self.critics(features.expand(self.critics.members, -1, -1)).float()
-        squares = self.spread.by_column((expected - features).square().mean(0)) * given
-        return (squares.sum(1) / given.sum(1).clamp(min=1)).sqrt(), squares, expected.mean(0)
+        return self.spread.by_column((expected - features).square()) * ~rows.isnan(), expected
+
+    def anomalies(self, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """(rows,) scores, about 1 for a usual row; (rows, columns) their causes; and the expected features"""
+        squares, expected = self.criticise(rows)
+        squares = squares / self.critics.usual
+        scores = (squares.sum(2) / (~rows.isnan()).sum(1).clamp(min=1)).sqrt().mean(0)
+        return scores, squares.mean(0), expected.mean(0)
 
     def forward(self, rows: Tensor) -> Tensor:
         return self.encode(rows)[:, : self.config.code_size]

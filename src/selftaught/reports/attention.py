@@ -1,6 +1,6 @@
 """The attention viewer."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np

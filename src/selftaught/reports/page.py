@@ -5,7 +5,6 @@ import html
 import io
 import os
 import zlib
-from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any
