@@ -41,7 +41,9 @@ def test_gaps_are_filled_in_the_users_units_better_than_by_mean_and_mode(request
 
 def test_contamination_is_found_and_explained():
     rows, odd = shop(1500), np.arange(1500) % 20 == 0
-    rows = [row | {"price": row["price"] + 150} if wrong else row for row, wrong in zip(rows, odd, strict=True)]
+    rows = [
+        row | {"price": round(row["price"] + 150, 2)} if wrong else row for row, wrong in zip(rows, odd, strict=True)
+    ]
     model = selftaught.train(
         "autoencoder", [row | {"is_anomaly": int(one)} for row, one in zip(rows, odd, strict=True)]
     )

@@ -57,7 +57,7 @@ def test_the_weights_shown_are_transformers(visit, tmp_path):
     assert shown == pytest.approx(expected[2, 1, 4].topk(3).values.tolist(), abs=0.01)
     tab.hover("#heat", position={"x": 84 + 44 * 2.5, "y": 84 + 44 * 1.5})
     expect(tab.locator("#tip")).to_contain_text("a → b")
-    assert float(tab.text_content("#tip b")) == pytest.approx(expected[2, 1, 1, 2], abs=0.01)
+    assert float(tab.text_content("#tip b")) == pytest.approx(expected[2, 1, 1, 2].item(), abs=0.01)
 
 
 def test_a_gpt_shows_its_mask_and_whole_syllables(visit, gpt):

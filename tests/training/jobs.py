@@ -4,13 +4,15 @@ import multiprocessing
 import os
 
 import numpy as np
+import torch
 from samples import labelled, pairs, shapes, shop, texts
 
 import selftaught
+from selftaught.training.optimiser import Optimiser
 
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(
-    ["training.jobs", "selftaught.models.finetuning", "selftaught.models.reporting", "selftaught.ops.kernels.binding"]
+    ["selftaught.models.finetuning", "selftaught.models.reporting", "selftaught.ops.kernels.binding"]
 )
 DATA = {"bert": texts(200), "gpt": texts(200), "elmo": texts(200), "translator": pairs(100)}
 DATA |= {"autoencoder": shop(300), "vae": shapes(200), "gan": shapes(100)}
@@ -47,3 +49,24 @@ def same_weights(first, second):
 def as_worker(rank, port, function, *arguments):
     os.environ.update(RANK=str(rank), WORLD_SIZE="2", MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port))
     function(*arguments)
+
+
+def first_gradients(base, file):
+    """Of a tagger, whose rows have very different numbers of targets."""
+    rows = [{"tokens": text.split(), "tags": [f"T{len(word) % 3}" for word in text.split()]} for text in texts(33)]
+    step, kept = Optimiser.step, []
+    Optimiser.step = lambda self, count, *_: kept.append([one.grad / count for one in self.parameters])
+    try:
+        selftaught.finetune(base, rows, steps=1, device="cpu", precision="fp32", threads=1)
+    finally:
+        Optimiser.step = step
+    torch.save(kept[0], f"{file}{os.environ.get('RANK', '')}")
+
+
+def every_kind(base, folder):
+    for kind in KINDS:
+        model = run(kind, base, folder / kind, steps=3)
+        torch.save(list(model.network.body.parameters()), folder / f"{kind}{os.environ['RANK']}")
+    timed = selftaught.train("autoencoder", shop(100), minutes=0.04, device="cpu", threads=1)
+    torch.save(list(timed.network.parameters()), folder / f"timed{os.environ['RANK']}")
+    selftaught.finetune(base, {"text": ["one", "two"], "label": ["a", "b"]}, steps=2, device="cpu")

@@ -10,13 +10,12 @@ from pathlib import Path
 
 import pytest
 import torch
-from samples import labelled, shop, texts
+from samples import texts
 from torch.testing import assert_close
 from training import jobs
 
 import selftaught
 from selftaught.checkpoints.folder import snapshots
-from selftaught.training.optimiser import Optimiser
 
 
 def free_port():
@@ -38,36 +37,15 @@ def on_two_ranks(function, *arguments):
     assert [worker.exitcode for worker in workers] == [0, 0]
 
 
-def first_gradients(base, file):
-    """Of a tagger, whose rows have very different numbers of targets."""
-    rows = [{"tokens": text.split(), "tags": [f"T{len(word) % 3}" for word in text.split()]} for text in texts(33)]
-    step, kept = Optimiser.step, []
-    Optimiser.step = lambda self, count, *_: kept.append([one.grad / count for one in self.parameters])
-    try:
-        selftaught.finetune(base, rows, steps=1, device="cpu", precision="fp32", threads=1)
-    finally:
-        Optimiser.step = step
-    torch.save(kept[0], f"{file}{os.environ.get('RANK', '')}")
-
-
-def every_kind(base, folder):
-    for kind in jobs.KINDS:
-        model = jobs.run(kind, base, folder / kind, steps=3)
-        torch.save(list(model.network.body.parameters()), folder / f"{kind}{os.environ['RANK']}")
-    timed = selftaught.train("autoencoder", shop(100), minutes=0.04, device="cpu", threads=1)
-    torch.save(list(timed.network.parameters()), folder / f"timed{os.environ['RANK']}")
-    selftaught.finetune(base, labelled(2, seed=4)[:1] + [{"review": "odd", "mood": "odd"}], steps=2, device="cpu")  # noqa: RUF005
-
-
 def test_two_ranks_give_the_gradient_of_one(base, tmp_path):
-    first_gradients(base.name, tmp_path / "g")
-    on_two_ranks(first_gradients, base.name, tmp_path / "g")
+    jobs.first_gradients(base.name, tmp_path / "g")
+    on_two_ranks(jobs.first_gradients, base.name, tmp_path / "g")
     for rank in "01":
         assert_close(torch.load(tmp_path / f"g{rank}"), torch.load(tmp_path / "g"), atol=1e-5, rtol=1e-3)
 
 
 def test_every_kind_ends_with_the_same_weights_on_both_ranks(base, tmp_path):
-    on_two_ranks(every_kind, base.name, tmp_path)
+    on_two_ranks(jobs.every_kind, base.name, tmp_path)
     for kind in [*jobs.KINDS, "timed"]:
         assert_close(*(torch.load(tmp_path / f"{kind}{rank}") for rank in "01"), atol=0, rtol=0)
     assert all(selftaught.load(tmp_path / kind).record["finished"] for kind in jobs.KINDS)

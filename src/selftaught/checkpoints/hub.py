@@ -17,6 +17,7 @@ class Files:
     def __init__(self, name: str) -> None:
         self.name, self.folder = name, Path(name) if Path(name).is_dir() else None
         self.trouble: str | None = None  # why the hub could not be asked
+        self.reached = False
         is_hub_name = re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", name, re.ASCII) and not Path(name).exists()
         if self.folder is None and (not is_hub_name or ("/" in name and Path(name).parent.is_dir())):
             raise UserError(f"There is no model folder {name!r}. Check the path.")
@@ -38,6 +39,11 @@ class Files:
             cached = try_to_load_from_cache(self.name, file)
             if cached is not None or self.trouble:
                 return Path(cached) if isinstance(cached, str) else None
+            if not self.reached:  # a download would try again for half a minute
+                self.reached = self._answers(file)
+            if not self.reached:
+                self.trouble = "the hub cannot be reached"
+                return None
             if file.endswith((".safetensors", ".bin")):
                 say(f"Downloading {file} of {self.name}")
             return Path(hf_hub_download(self.name, file))
@@ -48,6 +54,15 @@ class Files:
             refused = isinstance(cause, errors.HfHubHTTPError) or isinstance(error, errors.HFValidationError)
             self.trouble = "the hub has no such model open to you" if refused else "the hub cannot be reached"
             return None
+
+    def _answers(self, file: str) -> bool:
+        from huggingface_hub import errors, get_hf_file_metadata, hf_hub_url
+
+        try:
+            get_hf_file_metadata(hf_hub_url(self.name, file))
+        except Exception as error:  # which kind depends on the hub library's HTTP client
+            return isinstance(error, errors.HfHubHTTPError | errors.HFValidationError)
+        return True
 
     def json(self, file: str) -> Any:
         """The file's contents, or an empty mapping if there is no such file."""

@@ -77,7 +77,12 @@ def _measured(name: str, kind: str, values: np.ndarray) -> Column:
     else:
         finest = max(int(np.ceil(-np.log10(scale))) + 5, 0)
         decimals = next(
-            (count for count in range(finest) if (values[:2000].round(count) == values[:2000]).all()), finest
+            (
+                count
+                for count in range(finest)
+                if np.abs(values[:2000].round(count) - values[:2000]).max() < 1e-7 * scale
+            ),
+            finest,
         )
     stored = Column(name, kind, (), centre, scale).stored(values)
     return Column(name, kind, (), centre, scale, decimals, _bins(stored))
