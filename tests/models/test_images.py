@@ -70,7 +70,7 @@ def test_a_gan_improves_on_its_sketch_and_says_when_it_has_collapsed(gan, monkey
     assert scores["patch_distance"] < scores["baseline_patch_distance"] and not gan.record["warnings"]
     steps = np.abs(np.diff(gan.generate(9, seed=0, interpolate=True).astype(int), axis=0)).mean()
     assert steps < 0.5 * np.abs(np.diff(gan.generate(9, seed=0).astype(int), axis=0)).mean()
-    monkeypatch.setattr(gan_training.Gan, "_codes", lambda self, count, _: np.zeros((count, 64), np.float32))
+    monkeypatch.setattr(gan_training.Gan, "_codes", lambda self, count, _: np.zeros((count, 128), np.float32))
     selftaught.train("gan", shapes(40), steps=2)
     assert "has collapsed" in capsys.readouterr().err
 

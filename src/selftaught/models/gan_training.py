@@ -25,16 +25,19 @@ from .signal_training import SignalTraining, principal_components
 
 STEP_IMAGES, DEFAULT_STEPS = 16, 6000
 FILTERS = {"tiny": 12, "small": 24, "base": 64}
-RATES, BETAS = (1e-3, 5e-4), (0.5, 0.99)
-MUON, ANCHOR, FAITHFUL, CODES = (0.005, 0.003), 20, 0.8, 64
+CODE_SIZE, BETAS = 128, (0.5, 0.99)
+DISCRIMINATOR_RATES, GENERATOR_RATES = (1e-3, 5e-3), (5e-4, 3e-3)  # AdamW's, and Muon's for the inner layers
+# Half of a step's codes are noisy forms of real images' own, and the generator must also come near those images.
+# That teaches it what images look like long before the discriminator can.
+ANCHOR, FAITHFUL = 100, 0.8
 COLLAPSED = 0.4  # samples this much nearer to each other than real images are have lost their variety
 SAMPLES = "samples.png"
 
 
 def augmented(images: Tensor, strength: float) -> Tensor:
-    """Shifted, lit and cut into at random. Real and generated images get the same, so none of it is learned."""
+    """Shifted and lit at random. Real and generated images get the same, so none of it is learned."""
     count, _, height, width = images.shape
-    chances = torch.rand(6, count, 1, 1, 1, device=images.device) - 0.5
+    chances = torch.rand(2, count, 1, 1, 1, device=images.device) - 0.5
     means = images.mean((1, 2, 3), keepdim=True)
     images = (images - means) * (1 + strength * chances[0]) + means + strength * chances[1] / 2
     reach = max(round(strength * max(height, width) / 8), 1)
@@ -55,7 +58,7 @@ class GanTraining(SignalTraining):
     def new_body(self) -> Any:
         sample = self.store.sample(max(30_000_000 // self.store.trained[0].size, 200))
         body = GanNetwork(
-            GanConfig(self.codec.shape, self.choices.code_size or CODES, FILTERS[self.choices.size or "small"])
+            GanConfig(self.codec.shape, self.choices.code_size or CODE_SIZE, FILTERS[self.choices.size or "small"])
         )
         mean, directions, deviations = principal_components(2 * self.codec.flat(sample) - 1, body.config.code_size)
         body.generator.sketch.weight.zero_()[:, : len(directions)] = directions.T * deviations
@@ -102,14 +105,14 @@ class GanTraining(SignalTraining):
         def optimiser(network: Any, rate: float, muon: float) -> Optimiser:
             inner, others = Group([], muon, muon=True), Group([], rate)
             for one in filter(lambda one: one.requires_grad, network.parameters()):
-                (inner if muon and one.dim() > 1 and min(one.shape[:2]) > 4 else others).parameters.append(one)
+                (inner if one.dim() > 1 and min(one.shape[:2]) > 4 else others).parameters.append(one)
             return Optimiser([inner, others], BETAS, clip=1e3)
 
         return Job(
             checkpoint.network,
             [
-                Phase(tell_apart, optimiser(discriminator, RATES[0], MUON[0])),
-                Phase(deceive, optimiser(generator, RATES[1], MUON[1])),
+                Phase(tell_apart, optimiser(discriminator, *DISCRIMINATOR_RATES)),
+                Phase(deceive, optimiser(generator, *GENERATOR_RATES)),
             ],
             lambda step: [Round(from_bytes(rows)) for rows in self.rows_at(order, step)],
             order.steps_per_epoch,
@@ -117,8 +120,8 @@ class GanTraining(SignalTraining):
             watch=watch,
             validations=8,
             warm_up=0.02,
-            cool_down=0.3,
-            averaged=0.03,
+            cool_down=0.5,
+            averaged=0.07,
             closing_seconds=2 + 600 * signal_flops(body) / training.flops,
         )
 
