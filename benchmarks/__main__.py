@@ -2,7 +2,7 @@ import argparse
 import importlib.metadata
 from pathlib import Path
 
-from . import elmo, embedding, finetuning, from_scratch, generation, gpu, images, pretraining, tables, tasks
+from . import commands, elmo, embedding, finetuning, from_scratch, generation, gpu, images, pretraining, tables, tasks
 from .harness import THREADS, once, warm_up
 
 ROWS = [
@@ -14,6 +14,7 @@ ROWS = [
     *(from_scratch.shakespeare, from_scratch.multi30k),
     *(tasks.tasks, tasks.imdb, tasks.squad, elmo.elmo, elmo.elmo_speed),
     *(tables.anomalies, tables.gaps, tables.synthetic, images.codes, images.likelihood, images.faces),
+    *(commands.verbs, commands.scale, commands.two_workers),
     gpu.gpu,
 ]
 PACKAGES = ("torch", "transformers", "sentence-transformers", "openvino", "onnxruntime", "ctranslate2")
@@ -31,4 +32,4 @@ if __name__ == "__main__":
     print(f"{THREADS} cores;", ", ".join(f"{name} {versions[name]}" for name in PACKAGES if name in versions))
     once(warm_up, "")
     for name in arguments.rows or rows:
-        rows[name](arguments.data, arguments.rounds)
+        rows[name](arguments.data.resolve(), arguments.rounds)

@@ -1,7 +1,8 @@
 """An encoder-decoder and its verbs."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from itertools import chain, islice
 from typing import Any
 
@@ -103,28 +104,29 @@ class Translator(Writer):
 
     def _translate(self, texts: Sequence[str], beam: int, prefix: str | None, max_tokens: int | None) -> list[str]:
         results: list[str] = []
+        encoded = cache(lambda lead: self.tokenizer.encode([lead])[0])
         with progress("Translating", len(texts) > CHUNK_ROWS) as show:
             for start in range(0, len(texts), CHUNK_ROWS):
-                plans = [self._sources(text, prefix) for text in texts[start : start + CHUNK_ROWS]]
+                plans = [self._sources(text, prefix, encoded) for text in texts[start : start + CHUNK_ROWS]]
                 pieces = iter(self._search(list(chain(*chain(*plans))), beam, max_tokens))
                 results += ["\n".join(" ".join(islice(pieces, len(line))) for line in lines) for lines in plans]
                 show(len(results) / len(texts), f"{len(results):,} rows")
         return results
 
-    def _sources(self, text: str, prefix: str | None) -> list[list[Ids]]:
+    def _sources(self, text: str, prefix: str | None, encoded: Callable[[str], Ids]) -> list[list[Ids]]:
         """For each line of the text, the inputs for its sentences."""
         settings, tokenizer = self.checkpoint.settings, self.tokenizer
         if own := _PREFIX.match(text):
             prefix, text = own[0], text[own.end() :]
-        (lead,) = tokenizer.encode([(settings.prefix if prefix is None else prefix).strip()])
+        lead = encoded((settings.prefix if prefix is None else prefix).strip())
         if not lead and not settings.text_columns and self.network.body.config.relative_buckets:
             self._note("prefix", "A T5 must be told its task: add --prefix 'translate English to German: ' or the like")
         room = settings.window // 2 - len(lead)  # a translation may be longer than its source
         if room < 1:
             raise UserError(f"--prefix is too long for the model's window of {settings.window} tokens.")
-        encoded = [tokenizer.encode(sentences(line)) for line in text.split("\n")]
+        lines = [tokenizer.encode(sentences(line)) for line in text.split("\n")]
         return [
-            [tokenizer.framed(lead + piece)[0] for ids in line if ids for piece in cut(ids, room)] for line in encoded
+            [tokenizer.framed(lead + piece)[0] for ids in line if ids for piece in cut(ids, room)] for line in lines
         ]
 
     def _search(self, sources: list[Ids], beam: int, max_tokens: int | None) -> list[str]:
