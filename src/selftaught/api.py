@@ -78,14 +78,14 @@ def train(
     _check("--recipe", recipe, RECIPES)
     _check("--lines", lines, LINES)
     _check("--variant", variant, VARIANTS)
-    given = {name for name, value in arguments.items() if value not in (None, False, (), "fast")} | options.keys() & {
-        "text"
-    }
-    for name in sorted(given):
-        flag = name.replace("_", "-")
-        if from_ is not None and name in SHAPING:
+    given = {name for name, value in arguments.items() if value not in (None, False, (), [], "fast")} | (
+        {"text"} if options.get("text") else set()
+    )
+    for option in sorted(given):
+        flag = option.replace("_", "-")
+        if from_ is not None and option in SHAPING:
             raise UserError(f"--from keeps the model's own shape and vocabulary. Leave out --{flag}.")
-        if kind not in SUITS.get(name, KINDS):
+        if kind not in SUITS.get(option, KINDS):
             raise UserError(f"--{flag} does not apply to `train {kind}`. Leave it out.")
     if kind == "translator" and options.get("text"):
         raise UserError("Name a translator's columns with --source and --target, not --text.")

@@ -46,6 +46,13 @@ def test_arrays_in_any_usual_form_give_the_same_codes(autoencoder, tmp_path):
         np.testing.assert_allclose(autoencoder.embed(data), autoencoder.embed(images), atol=1e-3)
 
 
+@pytest.mark.parametrize(("low", "high", "noise"), [(-1, 1, 0), (0, 1, 0), (0, 1, 0.2), (0, 255, 0), (0, 255, 0.2)])
+def test_an_arrays_range_is_recognised_even_with_no_black_in_it(low, high, noise):
+    generator = np.random.default_rng(0)
+    shades = generator.uniform(0.2, 0.9, (9, 8, 8)) + generator.normal(0, noise, (9, 8, 8))
+    assert next(read(low + shades * (high - low)).rows())[0].scale == (low, high)
+
+
 def test_it_beats_pca_finds_odd_images_and_learns_from_few_labels(autoencoder):
     scores, new = autoencoder.record["held_out"], shapes(200, seed=3)
     assert scores["error"] < scores["baseline_error"]

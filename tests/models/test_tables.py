@@ -9,6 +9,7 @@ from sklearn.metrics import roc_auc_score
 
 import selftaught
 from selftaught import UserError
+from selftaught.data.reading import read
 
 
 def test_a_linear_autoencoder_finds_pcas_plane():
@@ -106,3 +107,39 @@ def test_the_verbs_on_the_command_line(table_autoencoder, table_vae, command, tm
     assert command("generate", table_vae.name, "-n", 5)[1].count("\n") == 6
     with pytest.raises(UserError, match="lacks 'price'"):
         table_autoencoder.embed(frame.drop(columns="price"))
+
+
+def test_given_cells_and_unread_columns_come_back_exactly(table_autoencoder):
+    frame = pandas.DataFrame(shop(3)).assign(
+        price=[123456789.12, None, 5], item=["sofa", "mug", None], count=[1.5, 2, 3]
+    )
+    filled = table_autoencoder.reconstruct(frame, gaps_only=True)
+    assert filled.notna().all().all() and filled.where(frame.notna()).equals(frame.where(frame.notna()))
+    reasons = table_autoencoder.anomalies([shop(1)[0] | {"item": "sofa"}], flag_rate=0.5)["reasons"]
+    assert "item is sofa" in reasons[0] and table_autoencoder.reconstruct(frame[:0]).empty
+
+
+def test_a_model_remembers_how_its_file_wrote_numbers_and_dates(tmp_path):
+    lines = [f"{n % 9 + 1}.{n % 7}00;{n},25;{n % 12 + 1}/{n % 28 + 1}/2024;{n % 24}:30" for n in range(60)]
+    (tmp_path / "all.csv").write_text("\n".join(["amount;weight;day;at", *lines]))
+    (tmp_path / "one.csv").write_text("amount;weight;day;at\n2.500;3;03/04/2024;8:15 PM")
+    codec, table = (
+        selftaught.train("autoencoder", tmp_path / "all.csv", steps=1).checkpoint.codec,
+        read(tmp_path / "one.csv"),
+    )
+    found = codec.decode(codec.reader(table)[1](next(table.batches())))
+    assert found == {"amount": [2500], "weight": [3], "day": [datetime.date(2024, 3, 4)], "at": ["20:15:00"]}
+
+
+def test_an_ignored_column_stays_hidden(table_autoencoder):
+    rows, options = shop(60), {"ignore": "price", "steps": 2}
+    tuned = selftaught.finetune(table_autoencoder, rows, label="item", **options)
+    for model in (tuned, selftaught.train("autoencoder", rows, from_=table_autoencoder, **options)):
+        np.testing.assert_array_equal(model.embed(rows), model.embed([row | {"price": 1} for row in rows]))
+    with pytest.raises(UserError, match="no column 'prize'"):
+        tuned.predict(rows, ignore="prize")
+
+
+def test_generate_does_not_replace_its_input(table_vae, command, tmp_path):
+    pandas.DataFrame(shop(9)).to_csv(data := tmp_path / "in.csv")
+    assert "is an input file" in command("generate", table_vae.name, data, "--interpolate", "--out", data)[2]

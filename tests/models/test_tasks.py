@@ -4,12 +4,14 @@ import json
 import random
 
 import numpy as np
+import pandas
 import pytest
 from samples import labelled, texts
 from scipy.stats import spearmanr
 from seqeval import metrics
 
 import selftaught
+from selftaught.data.reading import read
 from selftaught.models.tasks.entities import best_path, may_follow, runs
 
 THINGS = ["lamp", "tent", "mug", "kettle"]
@@ -197,3 +199,44 @@ def test_fine_tuning_learns_elmos_mix_even_when_frozen(elmo):
 def test_labels_that_do_not_suit_the_task_are_explained(base, rows, options, message):
     with pytest.raises(selftaught.UserError, match=message):
         selftaught.finetune(base, rows, **options)
+
+
+def test_lists_that_pandas_saved_in_a_csv(base, tmp_path):
+    for task in ("tag", "multilabel", "answer"):
+        rows = DATA[task](0)[:30]
+        pandas.DataFrame(rows).to_csv(tmp_path / "in.csv", index=False)
+        assert selftaught.finetune(base, tmp_path / "in.csv").predict(rows) == selftaught.finetune(base, rows).predict(
+            rows
+        )
+
+
+def test_a_particle_is_trimmed_where_the_network_reads_whole_words(elmo, tmp_path):
+    rows = [
+        {"text": f"{place}에서 왔다 {n}", "entities": [[0, 2, "LOC"]]} for n in range(15) for place in ("부산", "서울")
+    ]
+    assert selftaught.finetune(elmo, rows).predict(["부산에서 왔다"])[0][0]["text"] == "부산"
+
+
+def test_an_export_loads_back_with_its_tasks_settings(base, tmp_path):
+    rows = [row | {"labels": [one for one in row["labels"] if one != "mug"]} for row in DATA["multilabel"](0)]
+    for data in (rows, DATA["similarity"](0)):
+        (model := selftaught.finetune(base, data, precision="fp32")).export(tmp_path, overwrite=True)
+        ours, back = model.predict(data), selftaught.load(tmp_path, precision="fp32").predict(data)
+        assert ([] in ours and back == ours) if data is rows else back == pytest.approx(ours, abs=1e-4)
+
+
+def test_a_pair_and_its_mirror_are_held_out_together_and_scores_are_not_overlooked(base):
+    rows = [{"sentence1": f"a {n}", "sentence2": f"b {n}", "serial": n, "closeness": n / 7} for n in range(40)]
+    with pytest.raises(selftaught.UserError, match="--label"):
+        selftaught.finetune(base, rows, task="similarity")
+    mirrored = [row | {"sentence1": row["sentence2"], "sentence2": row["sentence1"]} for row in rows]
+    with pytest.raises(selftaught.UserError, match="the same texts"):
+        selftaught.finetune(base, rows, label="closeness", valid=mirrored)
+
+
+@pytest.mark.parametrize(
+    "text", ["1\t#\tO\n2\t부산\tB-LOC", "## id\ttext\n# newdoc\n#\tO\n부산\tB-LOC", "# O\n부산 N B-LOC"]
+)
+def test_conll_layouts(tmp_path, text):
+    (tmp_path / "a.conll").write_text(text, "utf-8")
+    assert list(read(tmp_path / "a.conll").rows()) == [[["#", "부산"], ["O", "B-LOC"]]]

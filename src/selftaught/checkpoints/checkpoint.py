@@ -32,11 +32,13 @@ class Settings:
     label_sep: str | None = None  # between the labels of a row that has several
     line: tuple[float, float] = (1.0, 0.0)  # slope and offset, from the network's number to the user's
     tag_subwords: bool = False  # in the training data, entities ended inside words
+    endings: tuple[str, ...] = ()  # what came after them in those words, such as Korean particles
     strict_tags: bool = False  # and I-X came only after B-X or I-X
     leaning: float = 0.0  # taken off the logit of the tag O when choosing tags
-    abstains: bool = False  # some training questions had no answer
+    abstains: bool = False  # some training rows had no answer, or none of the labels
     usual_scores: tuple[float, ...] = ()  # evenly spaced quantiles of held-out rows' anomaly scores
     text_columns: tuple[str, ...] = ()  # as named in the training data
+    hidden_columns: tuple[str, ...] = ()  # that the codec knows, but the network is not to see
     label_column: str | None = None
     start: int = 0  # the token that a decoder begins from
     stops: tuple[int, ...] = ()  # the tokens that end its text; the first is the one it is taught
@@ -44,7 +46,7 @@ class Settings:
 
     def untuned(self) -> "Settings":
         """Without what belongs to one task."""
-        kept = ("window", "pooling", "normalize", "prefix", "start", "stops", "chat_template")
+        kept = ("window", "pooling", "normalize", "prefix", "start", "stops", "chat_template", "hidden_columns")
         return Settings(**{name: getattr(self, name) for name in kept})
 
 

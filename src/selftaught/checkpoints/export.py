@@ -26,6 +26,26 @@ PROBLEMS = {
     "multilabel": "multi_label_classification",
     "regress": "regression",
 }
+TASK_SETTINGS = (
+    "task",
+    "labels",
+    "label_sep",
+    "tag_subwords",
+    "endings",
+    "strict_tags",
+    "leaning",
+    "abstains",
+    "text_columns",
+    "label_column",
+)
+OPTIONAL_FILES = (
+    HEADS,
+    "modules.json",
+    "1_Pooling/config.json",
+    "sentence_bert_config.json",
+    "config_sentence_transformers.json",
+    "generation_config.json",
+)
 POOLINGS = {"mean": "mean_tokens", "first": "cls_token", "max": "max_tokens", "last": "lasttoken"}
 
 
@@ -118,7 +138,10 @@ def _notes(checkpoint: Checkpoint, left: dict[str, Any], class_name: str, deepen
         ),
         f"Put {settings.prefix!r} before each text.": bool(settings.prefix),
         "Translate one sentence at a time.": checkpoint.kind == "translator",
-        "A word's tag is that of its first subword.": settings.task == "tag" and not settings.tag_subwords,
+        "A word's tag is that of its first subword.": settings.task == "tag" and not (settings.tag_subwords or left),
+        "Each subword has its own tag, since entities may end inside words.": settings.tag_subwords,
+        "Left behind: the rules that selftaught applies to the logits when it chooses tags.": settings.task == "tag",
+        "An answer at the first token means that there is none.": settings.task == "answer" and settings.abstains,
         f"It reads {settings.window:,} tokens at once; selftaught reads a longer text in windows.": True,
     }
     return notes + [note for note, holds in facts.items() if holds]
@@ -164,6 +187,10 @@ def write(checkpoint: Checkpoint, folder: Path, scores: list[str]) -> list[str]:
         config |= {"id2label": dict(enumerate(labels)), "label2id": {label: n for n, label in enumerate(labels)}}
         config |= {"problem_type": PROBLEMS.get(settings.task or "")}
         config |= {"classifier_pooling": settings.pooling.replace("first", "cls")} if family == "modernbert" else {}
+    if settings.task and not left:  # so that it loads back as it was; other tools pass over this
+        config["selftaught"] = {
+            name: getattr(settings, name) for name in TASK_SETTINGS + ("line",) * (settings.task == "similarity")
+        }
     files = {"config.json": config, "tokenizer_config.json": _tokenizer_config(checkpoint)}
     deepened = network.body.config.layers > checkpoint.network.body.config.layers
     if "words" in network.heads and settings.stops:

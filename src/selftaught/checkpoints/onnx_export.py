@@ -136,7 +136,7 @@ def write(checkpoint: Checkpoint, folder: Path, scores: list[str]) -> list[str]:
     if checkpoint.kind in ("gpt", "translator", "gan") or isinstance(checkpoint.network.body, BiLM):
         raise UserError(
             "--format onnx is for Transformer encoders, autoencoders and their fine-tuned forms. "
-            "A GPT or a translator goes to --format hf."
+            + "Use --format hf." * (checkpoint.kind in ("gpt", "translator"))
         )
     if not all(map(find_spec, ("onnxscript", "onnxruntime"))):
         raise UserError("Writing ONNX needs more packages. Install selftaught[onnx].")
@@ -160,6 +160,7 @@ def write(checkpoint: Checkpoint, folder: Path, scores: list[str]) -> list[str]:
             )
     settings, codec = checkpoint.settings, checkpoint.codec
     facts: dict[str, Any] = {"task": settings.task, "labels": settings.labels, "scores": scores}
+    facts |= {"slope and offset from cosine to score": settings.line} if settings.task == "similarity" else {}
     facts |= {"window": settings.window, "prefix": settings.prefix} if checkpoint.reads_text else asdict(codec)
     (folder / "inputs.json").write_text(json.dumps(facts, indent=2, ensure_ascii=False) + "\n", "utf-8")
     if checkpoint.reads_text:

@@ -75,7 +75,7 @@ def _task_settings(config: dict[str, Any], heads: set[str]) -> dict[str, Any]:
         return {}
     settings = {"pooling": POOLINGS[config.get("classifier_pooling", "cls")], "normalize": False}
     if config.get("problem_type") == "multi_label_classification":
-        return settings | {"task": "multilabel", "labels": labels}
+        return settings | {"task": "multilabel", "labels": labels, "abstains": True}
     if len(labels) == 1:
         return settings | {"task": "regress"}
     require(config, problem_type="single_label_classification")
@@ -101,6 +101,9 @@ def _read(files: Files) -> Checkpoint:
     if family.kind != "bert":
         settings |= _decoder_settings(files, config, options)
     settings |= _task_settings(config, set(network.heads))
+    settings |= {
+        name: tuple(one) if isinstance(one, list) else one for name, one in config.get("selftaught", {}).items()
+    }
     kind = TASK_KINDS.get(settings.get("task", ""), family.kind)
     return Checkpoint(kind, network, tokenizer, Settings(**settings), {"base": files.name})
 

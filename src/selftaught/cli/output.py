@@ -56,7 +56,11 @@ def row_by_row(name: str, verb: RowVerb, data: list[Path], out: Path | None, opt
     if not len(table):
         raise UserError(f"{table.name} has no rows.")
     results = _results(name, verb, table, options)
-    if verb is RECONSTRUCT and (column := with_pictures(table).pictures):
+    if (
+        verb is RECONSTRUCT
+        and (column := with_pictures(table).pictures)
+        and not getattr(api.load(name), "of_table", True)
+    ):
         images = (columns["reconstruction"] for _, columns in results)
         write_images(out, images, table.column(column), table.paths, **overwrite)
     else:
@@ -81,7 +85,7 @@ def _results(name: str, verb: RowVerb, table: Any, options: dict[str, Any]) -> I
     announce(table, **{reader.role: reader.columns})
     with progress("Working") as update:
         for batch in table.batches(512 if table.pictures else verb.batch):
-            results = getattr(model, verb.method)(reader.rows(batch), **reader.notes, **options)
+            results = getattr(model, verb.method)(reader.rows(batch), **reader.extras(batch), **options)
             done += len(batch[table.columns[0]])
             if (owners := results.pop("_row", None)) is not None:  # several lines for each row
                 batch = {column: [cells[row] for row in owners] for column, cells in batch.items()}

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -49,15 +50,18 @@ def write(model: Any, ends: str, count: int, out: Path | None, options: dict[str
     refuse_unsuitable(model.generate, options, model.name)
     if ends and not (options.get("interpolate") and model.kind == "vae"):
         raise UserError(f"{model.name} takes no prompt. Give -n for the number of samples.")
+    inputs = [path for data in filter(None, (ends, real)) for path in read(data).paths]
     made = model.interpolate(ends, count) if ends else model.generate(count, **options)
     if real is not None:
         made = np.concatenate([made, model.nearest(made, real)])
     if isinstance(made, dict):
-        with open_writer(out, table := read(made), **overwrite) as writer:
+        if out is not None and out.suffix.lower() in (".npy", ".txt", ".png"):
+            raise UserError(f"{model.name} makes rows. End --out in .csv, .tsv, .xlsx, .jsonl or .parquet.")
+        with open_writer(out, table := replace(read(made), paths=inputs), **overwrite) as writer:
             for batch in table.batches():
                 writer.write(batch, {})
     else:
         across = count if real or options.get("interpolate") else None
-        write_images(out, [made], list(map(str, range(len(made)))), [Path(ends)], across=across, **overwrite)
+        write_images(out, [made], list(map(str, range(len(made)))), inputs, across=across, **overwrite)
     if out is not None:
         say(f"Wrote {counted(count, 'sample')} to {out}")

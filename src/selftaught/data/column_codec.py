@@ -14,9 +14,9 @@ import numpy as np
 
 from ..console import say
 from ..errors import UserError
-from .columns import find_column, is_id, label_key, match_column, merge_labels
+from .columns import find_column, is_id, is_number, label_key, match_column, merge_labels
 from .table import Table, cell_text, listed
-from .values import EPOCH, Parser, Spelling, is_gap, number, seconds
+from .values import EPOCH, Parser, Spelling, clock, is_gap, number, seconds
 
 MOST_LEVELS, MOST_BINS = 200, 24
 SAMPLED_CELLS, JUDGED_CELLS = 1_000_000, 300
@@ -30,28 +30,40 @@ class Column:
     """A number or a date is stored in deviations from its centre, a category as its level's number, a gap as NaN."""
 
     name: str
-    kind: str  # "number", "date" or "category"
+    kind: str  # "number", "date", "time" or "category"
     levels: tuple[str, ...] = ()  # commonest first; any other value is stored as one past the last
     centre: float = 0.0
     scale: float = 1.0
     decimals: int = 0  # of a date: 0 for whole days, 1 with times
     edges: tuple[float, ...] = ()  # the lowest and the highest value of each bin in turn, as stored
+    spelling: Any = None  # the decimal mark, or whether the day came first, if the training file showed it
 
     def stored(self, values: np.ndarray) -> np.ndarray:
         return ((values - self.centre) / self.scale).clip(-LIMIT, LIMIT).astype(np.float32)
 
     def decode(self, stored: np.ndarray, extra_decimals: int = 0) -> list[Any]:
-        gaps, stored = np.isnan(stored).tolist(), np.nan_to_num(stored.astype(np.float64))
-        values: Any = stored * self.scale + self.centre
+        """Numbers stay on the side of zero that the training data kept to."""
+        values = stored.astype(np.float64) * self.scale + self.centre
+        if self.edges and self.edges[0] * self.scale + self.centre > -1e-5 * self.scale:
+            values = values.clip(0)
+        return self.written(
+            values.round(self.decimals + extra_decimals) if self.kind == "number" else values, not extra_decimals
+        )
+
+    def written(self, numbers: np.ndarray, whole: bool = True) -> list[Any]:
+        """From the user's own units to Python's values. Whole numbers and days are so where the column's were."""
+        gaps, numbers = np.isnan(numbers).tolist(), np.nan_to_num(numbers) + 0.0
         if self.kind == "category":
-            values = np.array([*self.levels, "(other)"], dtype=object)[stored.astype(int)].tolist()
-        elif self.kind == "date":
-            unit, moments = (1 if self.decimals else DAY), values.clip(-6e10, 2.5e11)
-            moments = [EPOCH + datetime.timedelta(seconds=one) for one in (np.round(moments / unit) * unit).tolist()]
-            values = moments if self.decimals else [moment.date() for moment in moments]
+            values = np.array([*self.levels, "(other)"], dtype=object)[numbers.astype(int)].tolist()
+        elif self.kind == "number":
+            values = [int(one) if whole and not self.decimals and one.is_integer() else one for one in numbers.tolist()]
+        elif self.kind == "time":
+            values = [f"{one // 3600:02}:{one // 60 % 60:02}:{one % 60:02}" for one in map(round, numbers.tolist())]
         else:
-            values = (np.round(values, self.decimals + extra_decimals) + 0.0).tolist()
-            values = values if self.decimals + extra_decimals else list(map(int, values))
+            unit = 1 if self.decimals else DAY
+            rounded = (np.round(numbers / unit) * unit).clip(-6e10, 2.534e11).tolist()
+            moments = [EPOCH + datetime.timedelta(seconds=one) for one in rounded]
+            values = moments if self.decimals else [moment.date() for moment in moments]
         return [None if gap else value for gap, value in zip(gaps, values, strict=True)]
 
 
@@ -68,30 +80,26 @@ def _bins(stored: np.ndarray) -> tuple[float, ...]:
     return tuple(np.column_stack([values[starts], values[np.append(starts[1:], len(values)) - 1]]).ravel().tolist())
 
 
-def _measured(name: str, kind: str, values: np.ndarray) -> Column:
+def _measured(name: str, kind: str, values: np.ndarray, spelling: Any = None) -> Column:
+    values = values[~np.isnan(values)]
     # The scale leaves out the furthest values, so that one stray cannot flatten all the rest.
     inner = values.clip(*np.quantile(values, [0.002, 0.998], method="nearest"))
     centre, scale = float(inner.mean()), float(inner.std() or values.std() or 1)
     if kind == "date":
         decimals = int((values % DAY).any())
     else:
-        finest = max(int(np.ceil(-np.log10(scale))) + 5, 0)
-        decimals = next(
-            (
-                count
-                for count in range(finest)
-                if np.abs(values[:2000].round(count) - values[:2000]).max() < 1e-7 * scale
-            ),
-            finest,
-        )
+        errors = (np.abs(values[:2000].round(count) - values[:2000]).max() for count in range(12))
+        exact = 1e-12 * np.abs(values[:2000]).max()
+        decimals = next((count for count, error in enumerate(errors) if error <= exact), 99)
+        decimals = decimals if decimals < 7 else max(int(np.ceil(-np.log10(scale))) + 5, 0)
     stored = Column(name, kind, (), centre, scale).stored(values)
-    return Column(name, kind, (), centre, scale, decimals, _bins(stored))
+    return Column(name, kind, (), centre, scale, decimals, _bins(stored), spelling)
 
 
-def _level(cell: Any) -> str:
-    """The form in which categories are compared; empty for a gap."""
+def _level(cell: Any, named: Sequence[str] = ()) -> str:
+    """The form in which categories are compared; empty for a gap, unless it is one of those `named`."""
     key = label_key(cell_text(cell))
-    return "" if is_gap(key) and key != "none" else key  # among categories, "none" is an answer
+    return "" if is_gap(key) and key not in ("none", *named) else key  # among categories, "none" is an answer
 
 
 def _fit_column(name: str, spelling: Spelling, categorical: bool) -> Column | str:
@@ -103,8 +111,11 @@ def _fit_column(name: str, spelling: Spelling, categorical: bool) -> Column | st
         return "empty"
 
     def mostly(read: Callable[[Any], float]) -> bool:
-        misses = (cell for cell in judged if math.isnan(read(cell)))
-        return next(islice(misses, len(judged) // 10, None), None) is None
+        misses = list(islice((cell_text(cell) for cell in judged if math.isnan(read(cell))), len(judged) // 2 + 1))
+        worded_gaps = (
+            len(set(misses)) <= 2 and len(misses) <= len(judged) // 2 and len(set(map(cell_text, judged))) > 12
+        )
+        return len(misses) <= len(judged) // 10 or worded_gaps
 
     coded = any(
         isinstance(cell, bool) or (isinstance(cell, str) and _ZERO_LED.fullmatch(cell.strip())) for cell in judged
@@ -113,19 +124,25 @@ def _fit_column(name: str, spelling: Spelling, categorical: bool) -> Column | st
         values = spelling.numbers(name)(cells)
         values = values[~np.isnan(values)]
         unique = len(values) > 10 and not (values % 1).any() and len(np.unique(values)) == len(values)
-        counter = unique and np.ptp(values) < 1.02 * len(spelling.table)
+        counter = unique and np.ptp(values) < 1.02 * len(spelling.table) and (values.min() <= 1 or len(values) > 200)
         if counter or (is_id(name) and not (values % 1).any() and len(np.unique(values)) > MOST_BINS):
             return "an ID"
-        return _measured(name, "number", values) if len(values) else "empty"
+        return _measured(name, "number", values, spelling.decimal(name)) if len(values) else "empty"
     if not categorical and mostly(lambda cell: seconds(cell_text(cell), False)):
-        values = spelling.dates(name)(cells)
-        return _measured(name, "date", values[~np.isnan(values)])
+        return _measured(name, "date", spelling.dates(name)(cells), spelling.day_first(name))
+    if not categorical and mostly(clock):
+        return _measured(name, "time", Parser(clock)(cells))
     texts = list(map(cell_text, cells))
-    present = {text for text in set(texts) if _level(text)}
+    present = {
+        text
+        for text in set(texts)
+        if _level(text, ["na"] * (categorical and not all(map(is_number, set(texts) - {"NA", ""}))))
+    }
     merged = Counter(merge_labels([text for text in texts if text in present]))
     levels = sorted(merged, key=lambda level: (-merged[level], label_key(level)))
     if not categorical and len(levels) > max(0.5 * merged.total(), 10):
-        return "free text" if np.mean([" " in level for level in levels]) > 0.5 else "an ID"
+        spaced = np.mean([" " in level for level in levels]) > 0.5
+        return "an ID" if is_id(name) else "free text" if spaced else "text that seldom repeats"
     common = [level for level in levels[:MOST_LEVELS] if merged[level] > 1 or len(levels) <= 20]
     return Column(name, "category", tuple(common or levels[:MOST_LEVELS]))
 
@@ -134,6 +151,7 @@ def _fit_column(name: str, spelling: Spelling, categorical: bool) -> Column | st
 class ColumnCodec:
     columns: tuple[Column, ...]
     left_out: tuple[tuple[str, str], ...] = ()  # with the reason
+    delimiter: str | None = None  # another file's spelling is taken to be the same only if this is
 
     @classmethod
     def fit(cls, table: Table, ignore: Sequence[str], categorical: Sequence[str]) -> "ColumnCodec":
@@ -148,14 +166,16 @@ class ColumnCodec:
         columns = tuple(one for one in found.values() if isinstance(one, Column))
         if not columns:
             raise UserError(f"{table.name}: none of {listed(table.columns)} holds numbers, dates or categories.")
-        return cls(columns, tuple((name, reason) for name, reason in found.items() if isinstance(reason, str)))
+        return cls(
+            columns, tuple((name, reason) for name, reason in found.items() if isinstance(reason, str)), table.delimiter
+        )
 
     @classmethod
-    def of(cls, columns: Sequence[dict[str, Any]], left_out: Any) -> "ColumnCodec":
+    def of(cls, columns: Sequence[dict[str, Any]], left_out: Any, delimiter: str | None) -> "ColumnCodec":
         fields: Any = (
             {key: tuple(one) if isinstance(one, list) else one for key, one in own.items()} for own in columns
         )
-        return cls(tuple(Column(**own) for own in fields), tuple(map(tuple, left_out)))
+        return cls(tuple(Column(**own) for own in fields), tuple(map(tuple, left_out)), delimiter)
 
     @property
     def names(self) -> list[str]:
@@ -166,7 +186,7 @@ class ColumnCodec:
         return (len(self.columns),)
 
     def describe(self) -> list[str]:
-        kinds = {"numbers": "number", "categories": "category", "dates": "date"}
+        kinds = {"numbers": "number", "categories": "category", "dates": "date", "times": "time"}
         groups = {noun: [one.name for one in self.columns if one.kind == kind] for noun, kind in kinds.items()}
         lines = [f"{noun}: {listed(names)}" for noun, names in groups.items() if names]
         left_out = ", ".join(f"{name!r} ({reason})" for name, reason in self.left_out[:12])
@@ -177,32 +197,10 @@ class ColumnCodec:
         own = list(filter(None, (match_column(table, name) for name in self.names)))
         return own if len(own) < len(table.columns) else []
 
-    def reader(self, table: Table, without: Sequence[str] = ()) -> tuple[list[str], Callable[[dict[str, list]], Any]]:
+    def reader(self, table: Table, without: Sequence[str] = ()) -> tuple[list[str], "ColumnReader"]:
         """The table's names for its columns, and the way to encode a batch. Those in `without` become gaps."""
-        hidden = {match_column(table, name) or name for name in without}
-        sources = [match_column(table, name) or name for name in self.names]
-        if table.columns == [f"column{place + 1}" for place in range(len(self.columns))] and set(sources) - {
-            *table.columns
-        }:
-            sources = table.columns  # an array has no names
-        if missing := [name for name in sources if name not in table.columns and name not in hidden]:
-            raise UserError(f"{table.name} lacks {listed(missing)}, which the model reads. Add them, blank if need be.")
-        spelling = Spelling(table, table.sample(5000))
-        parsers = [
-            None if name in hidden else _parser(one, name, spelling)
-            for one, name in zip(self.columns, sources, strict=True)
-        ]
-
-        def encode(batch: dict[str, list]) -> np.ndarray:
-            rows = np.full((len(batch[table.columns[0]]), len(sources)), np.nan, np.float32)
-            for place, (column, name, parser) in enumerate(zip(self.columns, sources, parsers, strict=True)):
-                if parser is not None:
-                    told, rows[:, place] = parser.unread, column.stored(parser(batch[name]))
-                    if parser.unread and not told and column.kind != "category":
-                        say(f"  {name!r}: {listed([parser.example])} is no {column.kind}; such cells are read as gaps")
-            return rows
-
-        return [name for name in sources if name not in hidden], encode
+        reader = ColumnReader(self, table, without)
+        return [name for name, parser in zip(reader.sources, reader.parsers, strict=True) if parser], reader
 
     def decode(self, rows: np.ndarray, extra_decimals: int = 0) -> dict[str, list[Any]]:
         return {one.name: one.decode(rows[:, place], extra_decimals) for place, one in enumerate(self.columns)}
@@ -219,8 +217,60 @@ class ColumnCodec:
         return ", ".join(f"{name} {cells[0]}" for name, cells in self.decode(row[None]).items() if cells[0] is not None)
 
 
-def _parser(column: Column, name: str, spelling: Spelling) -> Parser:
-    if column.kind != "category":
-        return spelling.numbers(name) if column.kind == "number" else spelling.dates(name)
-    places = {_level(level): float(place) for place, level in enumerate(column.levels)} | {"": np.nan}
-    return Parser(lambda cell: places.get(_level(cell), len(column.levels)))
+class ColumnReader:
+    def __init__(self, codec: ColumnCodec, table: Table, without: Sequence[str]) -> None:
+        hidden = {match_column(table, name) or name for name in without}
+        self.codec, self.sources = codec, [match_column(table, name) or name for name in codec.names]
+        unnamed = table.columns == [f"column{place + 1}" for place in range(len(codec.columns))]
+        if unnamed and set(self.sources) - set(table.columns):
+            hidden |= {theirs for ours, theirs in zip(self.sources, table.columns, strict=True) if ours in hidden}
+            self.sources = table.columns
+        if missing := [name for name in self.sources if name not in table.columns and name not in hidden]:
+            raise UserError(f"{table.name} lacks {listed(missing)}, which the model reads. Add them, blank if need be.")
+        spelling, alike = Spelling(table, table.sample(5000)), table.delimiter == codec.delimiter
+        self.parsers = [
+            None if name in hidden else _parser(column, name, spelling, column.spelling if alike else None)
+            for column, name in zip(codec.columns, self.sources, strict=True)
+        ]
+
+    def __call__(self, batch: dict[str, list]) -> np.ndarray:
+        rows = np.full((len(next(iter(batch.values()))), len(self.sources)), np.nan, np.float32)
+        for place, (column, name, parser) in enumerate(
+            zip(self.codec.columns, self.sources, self.parsers, strict=True)
+        ):
+            if parser is not None:
+                told, rows[:, place] = parser.unread, column.stored(parser(batch[name]))
+                if parser.unread and not told and column.kind != "category":
+                    say(f"  {name!r}: {listed([parser.example])} is no {column.kind}; such cells are read as gaps")
+        return rows
+
+    def given(self, batch: dict[str, list], place: int, rows: Sequence[int]) -> list[Any]:
+        """These rows of a column exactly, with a number's text as that number, and None for a gap."""
+        column, parser = self.codec.columns[place], self.parsers[place]
+        if parser is None:
+            return [None] * len(rows)
+        numbers = parser(cells := [batch[self.sources[place]][row] for row in rows])
+        values = column.written(numbers) if column.kind == "number" else cells
+        return [
+            (None if is_gap(cell) else cell) if gap else value if isinstance(cell, str) else cell
+            for cell, value, gap in zip(cells, values, np.isnan(numbers).tolist(), strict=True)
+        ]
+
+    def filled(self, batch: dict[str, list], place: int, restored: np.ndarray) -> list[Any]:
+        """A column with `restored` values in its gaps, of the type that its other cells have."""
+        column, given = self.codec.columns[place], self.given(batch, place, range(len(restored)))
+        typed = {cell_text(cell): cell for cell in given if column.levels and not isinstance(cell, str)}
+        guesses = column.decode(restored[:, place])
+        return [typed.get(guess, guess) if cell is None else cell for cell, guess in zip(given, guesses, strict=True)]
+
+
+def _parser(column: Column, name: str, spelling: Spelling, usual: Any) -> Parser:
+    if column.kind == "category":
+        places = {label_key(level): float(place) for place, level in enumerate(column.levels)} | {"": np.nan}
+        named = [key for key in places if is_gap(key)]
+        return Parser(lambda cell: places.get(_level(cell, named), len(column.levels)))
+    return (
+        Parser(clock)
+        if column.kind == "time"
+        else (spelling.numbers if column.kind == "number" else spelling.dates)(name, usual)
+    )

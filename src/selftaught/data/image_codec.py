@@ -11,7 +11,7 @@ import numpy as np
 
 from ..errors import UserError
 from .pictures import Picture, as_bytes, with_pictures
-from .table import Table
+from .table import Table, cell_text
 
 DEFAULT_SIZE, SMALLEST_SIZE, LARGEST_SIZE = 64, 8, 512
 LOOKED_AT = 200
@@ -54,7 +54,7 @@ class ImageCodec:
         folder = table.paths[0].parent if table.paths else None
 
         def pictures(cells: list[Any]) -> list[Picture]:
-            return [one if isinstance(one, Picture) else Picture.named(str(one), folder) for one in cells]
+            return [one if isinstance(one, Picture) else Picture.named(cell_text(one), folder) for one in cells]
 
         return [column], lambda batch: self.encode(pictures(batch[column]))
 

@@ -17,6 +17,8 @@ _SLICE = 4096
 
 def memory_table(data: Any, name: str = "the data") -> Table:
     """Frames are recognised by what they offer, so that their libraries need not be installed."""
+    if hasattr(data, "getbands"):  # one Pillow image
+        data = [data]
     if getattr(data, "ndim", 0) > 2:
         return array_table(name, np.asarray(data))
     if isinstance(data, np.ndarray) and data.ndim == 2:

@@ -14,7 +14,7 @@ import numpy as np
 from ..errors import UserError
 from .sheets import as_image
 from .source import Source
-from .table import Row, Table, listed
+from .table import Row, Table, cell_text, listed, name_key
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -53,6 +53,8 @@ class Picture(str):
 
     @classmethod
     def named(cls, name: str, folder: Path | None) -> Picture:
+        if not name.strip():
+            raise UserError("A row names no image. Fill it in, or remove the row.")
         return cls.of(name, (folder or Path()) / name)
 
     def open(self, least: int | None = None) -> Image:
@@ -107,10 +109,10 @@ def value_range(pixels: np.ndarray) -> tuple[float, float]:
     some = pixels[:: len(pixels) // 256 + 1].astype(np.float32)
     if not np.isfinite(some).all():
         raise UserError("The images hold values that are not numbers. Replace them.")
-    low, high = np.quantile(some, [0.05, 0.95]) if some.size else (0, 0)
     if some.max(initial=0) <= (4 if pixels.dtype.kind == "f" else 1):
-        return (-1, 1) if low < -0.75 else (0, 1)
-    return (0, 255) if high < 512 else (0, 65_535)
+        # Noise on 0 to 1 leaves it at both ends, where -1 to 1 has many negative values and none above 1.
+        return (-1, 1) if (some < -0.05).mean() > 0.02 and (some.max() <= 1.001 or some.mean() < 0) else (0, 1)
+    return (0, 255) if np.quantile(some, 0.95) < 512 else (0, 65_535)
 
 
 def is_picture(name: Any) -> bool:
@@ -129,38 +131,49 @@ def files_table(name: str, files: Sequence[Path], root: Path | None = None) -> T
     )
 
 
+def _channels_last(pixels: np.ndarray) -> np.ndarray:
+    return np.moveaxis(pixels, -3, -1) if pixels.shape[-1] > 4 >= pixels.shape[-3] else pixels
+
+
 def array_table(name: str, images: np.ndarray, labels: Any = None) -> Table:
     """(images, height, width), with channels last or first or none"""
     if images.ndim == 3:
-        images = images[..., None]
-    elif images.ndim == 4 and images.shape[3] > 4 >= images.shape[1]:
-        images = images.transpose(0, 2, 3, 1)
+        images = (
+            images[None] if min(images.shape[2], 5) in (3, 4) else images[..., None]
+        )  # one colour image, or many grey
+    images = _channels_last(images) if images.ndim == 4 else images
     if images.ndim != 4 or not 0 < images.shape[3] <= 4 or images.dtype.kind not in "biuf" or 0 in images.shape[1:]:
         raise UserError(
             f"{name} has the shape {images.shape}. Images are numbers as (images, height, width, channels)."
         )
     scale = value_range(images)
+    notes = [f"{scale[0]} is black and {scale[1]:,} is white"] * (scale != (0, 255))
 
     def rows() -> Iterator[Row]:
         pictures = (Picture.of(str(number), image, scale) for number, image in enumerate(images))
         return zip(pictures) if labels is None else zip(pictures, np.ravel(labels).tolist(), strict=True)
 
-    return Table(name, [IMAGE, "label"][: 1 + (labels is not None)], rows, len(images), pictures=IMAGE)
+    return Table(name, [IMAGE, "label"][: 1 + (labels is not None)], rows, len(images), notes=notes, pictures=IMAGE)
 
 
 def listed_table(name: str, images: Sequence[Any]) -> Table:
     """From Pillow images or arrays, which may differ in size."""
-    arrays = [np.atleast_3d(one) if isinstance(one, np.ndarray) else None for one in images]
+    arrays = [_channels_last(np.atleast_3d(one)) if hasattr(one, "ndim") else None for one in images]
     scale = value_range(np.concatenate([one.ravel() for one in arrays[:64] if one is not None] or [np.zeros(1)]))
     rows = [(Picture.of(str(n), images[n] if one is None else one, scale),) for n, one in enumerate(arrays)]
     return Table(name, [IMAGE], lambda: rows, len(rows), pictures=IMAGE)
 
 
-def with_pictures(table: Table) -> Table:
+def with_pictures(table: Table, ignore: Sequence[str] = ()) -> Table:
     """A table with a column of image files' names, which are relative to its own file, as a table of images."""
     if table.pictures is not None:
         return table
-    first = {name: cells[0] for name, cells in table.sample(1, 1).items() if cells}
+    sample, ignored = table.sample(50, 50), list(map(name_key, ignore))
+    first = {
+        name: next((cell for cell in sample[name] if cell_text(cell)), "")
+        for name in sample
+        if name_key(name) not in ignored
+    }
     folder = table.paths[0].parent if table.paths else Path()
     named = [name for name, cell in first.items() if is_picture(cell) and (folder / str(cell)).is_file()]
     if len(named) != 1:
@@ -169,7 +182,7 @@ def with_pictures(table: Table) -> Table:
 
     def rows() -> Iterator[Row]:
         for row in table.rows():
-            yield [*row[:place], Picture.named(str(row[place]), folder), *row[place + 1 :]]
+            yield [*row[:place], Picture.named(cell_text(row[place]), folder), *row[place + 1 :]]
 
     return replace(table, rows=rows, pictures=named[0])
 

@@ -155,7 +155,7 @@ class Parquet(_Stream):
 
 
 class Npy(_Stream):
-    """The vectors alone, or the first result where there are none."""
+    """The vectors or the reconstructed columns alone, or the first result where there are none."""
 
     def __init__(self, out: Path, scratch: Path) -> None:
         super().__init__(scratch.open("wb"))
@@ -166,6 +166,8 @@ class Npy(_Stream):
         if not results:
             raise UserError(f"The input has no rows, so there is nothing to write to {self.out}.")
         array = np.asarray(next(filter(is_matrix, results.values()), next(iter(results.values()))))
+        if restored := [cells for name, cells in results.items() if name.endswith("_reconstructed")]:
+            array = np.array(restored).T
         if array.dtype.kind not in "biuf":
             raise UserError(f"{self.out}: .npy holds only numbers. Give --out a .csv, .xlsx or .jsonl file.")
         if not self.started:

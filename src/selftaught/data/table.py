@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ast
+import contextlib
 import json
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -139,6 +141,15 @@ def cell_text(cell: Any) -> str:
     if hasattr(cell, "tolist"):  # a NumPy scalar or array
         return cell_text(cell.tolist())
     return str(cell)
+
+
+def unquoted(cell: Any) -> Any:
+    """A list or a dict, also from an array or from its spelling in a CSV cell. Anything else is given back."""
+    if isinstance(cell, str) and cell[:1] + cell[-1:] in ("[]", "{}"):
+        for parse in (json.loads, ast.literal_eval):  # pandas writes Python's spelling
+            with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+                return parse(cell)
+    return list(cell) if isinstance(cell, tuple) else cell.tolist() if getattr(cell, "ndim", 0) else cell
 
 
 def name_key(name: str) -> str:

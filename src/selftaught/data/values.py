@@ -29,6 +29,7 @@ _NUMBERS = {
 }
 _YEAR_FIRST = re.compile(r"(\d{4}) ?[-/.년] ?(\d\d?) ?[-/.월] ?(\d\d?)(?!\d)[.일]?")
 _YEAR_LAST = re.compile(r"(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?![\d.])")
+_CLOCK = re.compile(r"(?i)(?:(\d+) days?,? )?(\d{1,4}):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?(?: ?([AP])M)?")
 _MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
 _MONTH_NAMED = re.compile(rf"(?i)(\w+, )?(\d\d?\w{{0,2}}[ -]{_MONTH}|{_MONTH}\.? \d\d?\w{{0,2}})[ ,.-]+\d\d")
 
@@ -76,6 +77,17 @@ def seconds(text: str, day_first: bool) -> float:
     return (moment.replace(tzinfo=None) - EPOCH - (moment.utcoffset() or datetime.timedelta())).total_seconds()
 
 
+def clock(cell: Any) -> float:
+    """A time of day or a duration in seconds, or NaN."""
+    if isinstance(cell, datetime.timedelta):
+        return cell.total_seconds()
+    if not (time := _CLOCK.fullmatch(cell_text(cell).strip())):
+        return math.nan
+    days, hours, minutes, rest = (float(part or 0) for part in time.groups()[:4])
+    hours = hours % 12 + 12 * (time[5].upper() == "P") if time[5] else hours
+    return ((days * 24 + hours) * 60 + minutes) * 60 + rest
+
+
 @dataclass
 class Parser:
     """Turns a column's cells into floats, with NaN for gaps. It counts the cells that it could not read."""
@@ -109,12 +121,13 @@ class Spelling:
     sample: dict[str, list[Any]]
     _marks: dict[str, set[str]] = field(default_factory=dict)
 
-    def numbers(self, column: str) -> Parser:
-        decimal = self.table.options.decimal or self._decimal(column)
+    def numbers(self, column: str, usual: str | None = None) -> Parser:
+        """`usual` settles what the table leaves open."""
+        decimal = self.decimal(column, usual) or "."
         return Parser(partial(number, decimal=decimal), plain=decimal == ".")
 
-    def dates(self, column: str) -> Parser:
-        day_first = self._day_first(column)
+    def dates(self, column: str, usual: bool | None = None) -> Parser:
+        day_first = self.day_first(column, usual) is not False
         return Parser(lambda cell: seconds(cell_text(cell), day_first))
 
     def _marked(self, column: str) -> list[str]:
@@ -132,21 +145,22 @@ class Spelling:
             self._marks[column] = {mark for mark in counts if counts[mark] == most} if 2 * most > len(cells) else set()
         return self._marks[column]
 
-    def _decimal(self, column: str) -> str:
-        if len(own := self._possible(column)) < 2:
-            return min(own, default=".")
+    def decimal(self, column: str, usual: str | None = None) -> str | None:
+        """None where nothing tells."""
+        if self.table.options.decimal or len(own := self._possible(column)) < 2:
+            return self.table.options.decimal or min(own, default=usual)
         # Every cell is like 1,395 or like 1.395, so the other columns must tell.
         settled = {min(marks) for marks in map(self._possible, self.sample) if len(marks) == 1}
         if len(settled) == 1:
             return settled.pop()
-        if self.table.delimiter == ";":
+        if self.table.delimiter == ";" and not usual:
             raise UserError(
                 f"{self.table.name}: in {column!r}, the mark in {self._marked(column)[0]!r} could be for decimals or "
                 "for thousands. Give --decimal comma or --decimal point."
             )
-        return "."
+        return usual
 
-    def _day_first(self, column: str) -> bool:
+    def day_first(self, column: str, usual: bool | None = None) -> bool | None:
         if self.table.options.day_first is not None:
             return self.table.options.day_first
         for columns in ([column], self.sample):
@@ -155,8 +169,10 @@ class Spelling:
             days, months = (any(int(date[part]) > 12 for date in dates) for part in (1, 3))
             if days != months:
                 return days
-            if all(date[2] == "." or date[1] == date[3] for date in dates):
-                return True  # no country puts the month first between dots
+            if all(date[2] == "." or date[1] == date[3] for date in dates):  # between dots, the day is always first
+                return True if any(date[2] == "." for date in dates) else usual
+            if usual is not None and not days:
+                return usual
             if days:
                 break
         raise UserError(

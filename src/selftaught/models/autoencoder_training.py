@@ -119,7 +119,7 @@ class AutoencoderTraining(SignalTraining):
         worst = np.argsort(-scores)[:SHOWN]
         exhibits: list[Exhibit] = [Histogram("Anomaly scores", scores, model.threshold(FLAG_RATE))]
         if self.of_table:
-            reasons = model.reasons(*(part[worst] for part in (usual, *causes)))
+            reasons = model.reasons(list(codec.decode(usual[worst]).values()), *(part[worst] for part in causes))
             exhibits.append(Rows("The most unusual rows", {"score": list(scores[worst]), "reasons": reasons}))
             sides = (map(codec.show, part) for part in (usual[:4], model.restored(usual[:4])))
             exhibits.append(

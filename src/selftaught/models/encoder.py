@@ -47,13 +47,20 @@ class Encoder(Model):
     def reader(self, verb: str, table: Table, text: Columns = None, ignore: Sequence[str] = ()) -> Reader:
         return reader_for(self.checkpoint, table, text, ignore)
 
-    def _rows(self, verb: str, data: Any, text: Columns, reading: dict[str, Any]) -> Rows:
+    def _open(self, verb: str, data: Any, text: Columns, reading: dict[str, Any]) -> tuple[Table, Any]:
+        """The table and, unless it is empty, its reader."""
         ignore = reading.pop("ignore", ())
         table = read(data, ReadOptions.of(reading))
         if not len(table):
-            return []
+            return table, None
         reader = self.reader(verb, table, text, [ignore] if isinstance(ignore, str) else ignore)
         announce(table, **{reader.role: reader.columns})
+        return table, reader
+
+    def _rows(self, verb: str, data: Any, text: Columns, reading: dict[str, Any]) -> Rows:
+        table, reader = self._open(verb, data, text, reading)
+        if reader is None:
+            return []
         parts = list(map(reader.rows, table.batches()))
         return np.concatenate(parts) if isinstance(parts[0], np.ndarray) else [row for part in parts for row in part]
 

@@ -1,14 +1,14 @@
 """From a table to what a network reads, whether that is text, columns or images."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from ..checkpoints.checkpoint import Checkpoint
 from ..console import say
-from ..data.columns import text_or_pair_columns
+from ..data.columns import find_column, text_or_pair_columns
 from ..data.packing import fill
 from ..data.table import Table, cell_text, listed
 from ..errors import UserError
@@ -26,7 +26,7 @@ class Reader:
     columns: list[str]
     rows: Callable[[dict[str, list]], Rows]  # from a batch of the table
     role: str = "text"
-    notes: dict[str, Any] = field(default_factory=dict)  # about the whole table, for the verb
+    extras: Callable[[dict[str, list]], dict[str, Any]] = lambda batch: {}  # what else the verb needs of a batch
 
 
 def announce(table: Table, **roles: Sequence[str]) -> None:
@@ -54,7 +54,9 @@ def reader_for(
     if not checkpoint.reads_text:
         if text:
             raise UserError("--text is for models of text. This one finds its own columns; --ignore hides one.")
-        hidden = [*ignore, *filter(None, [label, checkpoint.settings.label_column])]
+        names, settings = getattr(checkpoint.codec, "names", []), checkpoint.settings
+        hidden = [name if name in names else find_column(table, name) for name in ignore]
+        hidden += [*settings.hidden_columns, *filter(None, [label, settings.label_column])]
         columns, encode = checkpoint.codec.reader(table, hidden)
         return Reader(columns, encode, "input")
     if table.pictures is not None:
@@ -77,3 +79,13 @@ def chunks(rows: Rows, characters: int = CHUNK_CHARACTERS) -> Iterator[slice]:
     """Bounds how much is in the network's hands at once."""
     floor, texts = CHUNK_CHARACTERS // CHUNK_ROWS // 2, len(rows) and isinstance(rows[0], tuple)
     yield from fill([floor + sum(map(len, row)) for row in rows] if texts else np.full(len(rows), floor), characters)
+
+
+def merged(parts: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """Batches of result columns as one."""
+    return {
+        name: np.concatenate([part[name] for part in parts])
+        if isinstance(cells, np.ndarray)
+        else [cell for part in parts for cell in part[name]]
+        for name, cells in (parts[0] if parts else {}).items()
+    }

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from ..checkpoints.checkpoint import TASK_KINDS, Checkpoint
-from ..data.columns import label_column, match_column
+from ..data.columns import is_id, label_column, match_column
 from ..data.splitting import hold_out, lot
-from ..data.table import cell_text, listed
+from ..data.table import cell_text, listed, unquoted
 from ..data.values import Spelling
 from ..errors import UserError
 from .inputs import reader_for
@@ -47,10 +47,16 @@ def _infer_task(training: Training, base: Checkpoint, label: str | None) -> str:
     if base.reads_text and (tagged := tag_columns(table)) and (label is None or match_column(table, label) in tagged):
         return "tag"
     read = reader_for(base, table, training.text, ignore, label).columns
-    if base.reads_text and len(read) == len(table.columns) == 2:
+    others = [name for name in table.columns if name not in read and not is_id(name)]
+    if (
+        base.reads_text
+        and len(read) == 2
+        and not label
+        and set(others) <= {match_column(table, name) for name in ignore}
+    ):
         return "similarity"
     column, sample = label_column(table, label, text=read, ignore=ignore), table.sample()
-    if any(isinstance(cell, list | tuple | np.ndarray) for cell in sample[column]):
+    if all(isinstance(unquoted(cell), list) for cell in sample[column] if cell_text(cell)):
         return "multilabel"
     parser, names = (
         Spelling(table, sample).numbers(column),
@@ -94,9 +100,10 @@ def read_labelled(
         raise UserError("--label-sep takes the mark between the labels of one row, and goes only with --task classify.")
     base = replace(base, settings=replace(base.settings.untuned(), label_sep=separator))
     if not base.reads_text:
+        base.settings = replace(base.settings, hidden_columns=(*base.settings.hidden_columns, *ignore))
         label = label_column(table, label, ignore=ignore, text=() if label else base.codec.never_labels(table))
     name = "multilabel" if separator else name or _infer_task(training, base, label)
-    task = TASKS[name](base)
+    task = TASKS[name](base, learning=True)
     if task.for_text_only and not base.reads_text:
         raise UserError(f"--task {name} needs a model of text. This one can classify or regress.")
     reader = task.reader(table, training.text, ignore, label)
@@ -111,7 +118,9 @@ def read_labelled(
         )
         return Labelled(task, examples, np.flatnonzero(~held), np.flatnonzero(held))
     reader = task.reader(valid, None, (), column and match_column(valid, column))
-    more = task.examples(valid, reader, column and task.label_column(valid, column, reader.columns, ()))
+    more = task.examples(
+        valid, reader, column and task.label_column(valid, match_column(valid, column), reader.columns, ())
+    )
     task.check(more, strict=True)
     lots = {lot(task.identity(row), 0) for row in more.rows}
     trained = np.flatnonzero([lot(identity, 0) not in lots for identity in identities])

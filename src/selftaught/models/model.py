@@ -116,6 +116,8 @@ class Model:
         with whole_file(Path(folder)) as scratch:
             scratch.mkdir()
             notes = (export if format == "hf" else onnx_export).write(self.checkpoint, scratch, scores)
+            for name in export.OPTIONAL_FILES if format == "hf" else ():  # an earlier export's would mislead
+                Path(folder, name).unlink(missing_ok=True)
         for line in [*notes, f"Wrote {folder}"]:
             say(line)
 

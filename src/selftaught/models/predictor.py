@@ -9,7 +9,7 @@ from ..data.columns import match_column
 from ..data.reading import read
 from ..data.table import ReadOptions, Table
 from .encoder import Encoder
-from .inputs import CHUNK_CHARACTERS, Columns, Reader, Rows
+from .inputs import CHUNK_CHARACTERS, Columns, Reader, Rows, merged
 from .tasks import TASKS, Task
 from .tasks.classify import PROBABILITIES
 from .text import TextModel
@@ -71,7 +71,7 @@ class Predictor(Encoder):
     def predict_columns(self, rows: Rows, truncate: bool = False) -> dict[str, Any]:
         results = {name: cells for name, cells in self._predict(rows, truncate).items() if not name.startswith("_")}
         if separator := self.checkpoint.settings.label_sep:
-            results["prediction"] = [separator.join(labels) for labels in results["prediction"]]
+            results["prediction"] = [separator.join(map(str, labels)) for labels in results["prediction"]]
         return results
 
     def _predict(self, rows: Rows, truncate: bool) -> dict[str, Any]:
@@ -82,13 +82,9 @@ class Predictor(Encoder):
             return task.results(self._head(task.head, vectors).numpy() if task.head else vectors, inputs, chunk)
 
         # A vector for each token takes far more memory than one for each row.
-        parts = list(self._in_chunks(run, rows, CHUNK_CHARACTERS // (16 if task.head in ("tags", "span") else 1)))
-        return {
-            name: np.concatenate([part[name] for part in parts])
-            if isinstance(cells, np.ndarray)
-            else [cell for part in parts for cell in part[name]]
-            for name, cells in (parts[0] if parts else {}).items()
-        }
+        return merged(
+            list(self._in_chunks(run, rows, CHUNK_CHARACTERS // (16 if task.head in ("tags", "span") else 1)))
+        )
 
 
 class TextPredictor(Predictor, TextModel):

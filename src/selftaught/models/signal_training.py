@@ -3,7 +3,7 @@
 import copy
 import re
 from abc import ABC, abstractmethod
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -65,6 +65,11 @@ class SignalTraining(ABC):
             )
         if choices.code_size is not None and not 1 <= choices.code_size <= 4096:
             raise UserError(f"--code-size must be from 1 to 4,096, not {choices.code_size}.")
+        if base is not None:
+            earlier = base.record["request"]["variant"]
+            if choices.variant not in (None, earlier) and {choices.variant, earlier} & {"linear", "sparse"}:
+                raise UserError(f"--from keeps the model's own shape, which --variant {choices.variant} would change.")
+            choices = replace(choices, variant=choices.variant or earlier)
         self.training, self.choices, self.base = training, choices, base
         training.runtime.keep_to_torch()
 
@@ -86,26 +91,36 @@ class SignalTraining(ABC):
             return ImageCodec.fit(table, choices.image_size)
         if self.kind == "gan" or choices.image_size:
             raise UserError(f"{table.name} holds no images. Give a folder of them or a .npz; for a table, `train vae`.")
-        return ColumnCodec.fit(table, [*self.training.ignore, *filter(None, [self.label])], choices.categorical)
+        return ColumnCodec.fit(table, self.hidden, choices.categorical)
 
     def run(self) -> Checkpoint:
         training, saved, base = self.training, self.training.run.saved, self.base
-        table = with_pictures(training.table)
+        table = (
+            training.table
+            if base and isinstance(base.codec, ColumnCodec)
+            else with_pictures(training.table, training.ignore)
+        )
         if len(table) < 2:
             raise UserError(f"{table.name} has {counted(len(table), 'row')}, which is too few to learn from.")
         announce(table)
         marks = [name for name in table.columns if _ANSWERS.fullmatch(name_key(name))]
         self.label = find_column(table, self.choices.label) if self.choices.label else next(iter(marks), None)
+        self.hidden = [*(find_column(table, name) for name in training.ignore), *marks, *filter(None, [self.label])]
         self.codec = earlier.codec if (earlier := saved or base) else self.fit_codec(table)
         self.of_table = isinstance(self.codec, ColumnCodec)
         for line in self.codec.describe():
             say(f"  {line}")
         most, size = (MOST_HELD_ROWS, 4096) if self.of_table else (MOST_HELD_IMAGES, 256)
-        valid = None
+        valid, hidden = None, (*self.hidden, *(base.settings.hidden_columns if base else ()))
+        hidden = tuple(name for name in getattr(self.codec, "names", ()) if name_key(name) in map(name_key, hidden))
         if training.valid is not None:
-            valid = np.concatenate(list(map(self.codec.reader(training.valid)[1], training.valid.batches(size))))
+            if not len(training.valid):
+                raise UserError(f"--valid: {training.valid.name} has no rows.")
+            valid = np.concatenate(
+                list(map(self.codec.reader(training.valid, hidden)[1], training.valid.batches(size)))
+            )
         share = min(HELD_OUT_SHARE, most / len(table)) if len(table) >= FEWEST_TO_HOLD_OUT else 0
-        batches = map(self.codec.reader(table)[1], table.batches(size))
+        batches = map(self.codec.reader(table, hidden)[1], table.batches(size))
         self.store = store = Store(batches, share, training.seed, training.run.folder, valid)
         store.held = store.held[:: len(store.held) // (2 * most) + 1]
         training.left_out_as_seen(store.passed_over, len(store.trained), "row")
@@ -117,7 +132,9 @@ class SignalTraining(ABC):
             network = copy.deepcopy(base.network) if base else Network(self.new_body(), {})
             plan = {"budget": (training.budget or self.default_budget(network.body)).limits}
             record = {"base": self.choices.base_name, "request": request, "plan": plan}
-            checkpoint = Checkpoint(self.kind, network, self.codec, Settings(label_column=self.label), record)
+            checkpoint = Checkpoint(
+                self.kind, network, self.codec, Settings(hidden_columns=hidden, label_column=self.label), record
+            )
         checkpoint.network.to(training.runtime.device)
         rows, budget = (
             counted(len(store.trained), "row" if self.of_table else "image"),

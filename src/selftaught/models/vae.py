@@ -46,9 +46,8 @@ class Vae(Maker, Autoencoder):
         if draws < 1:
             raise UserError(f"--draws must be at least 1, not {draws}.")
         table = read(data, ReadOptions.of(reading))
-        scores, codec = super().evaluate(table, label=label, ignore=ignore), self.checkpoint.codec
-        rows = np.concatenate(list(map(codec.reader(table, ignore)[1], table.batches())))
-        scores["log_likelihood"] = self.log_likelihood(rows, draws)
+        rows = self._scored_rows(table, label, ignore)
+        scores = self._scores(table, rows, label) | {"log_likelihood": self.log_likelihood(rows, draws)}
         return scores | (self.quality(rows) if quality and not self.of_table else {})
 
     def interpolate(self, data: Any, n: int = 8, **reading: Any) -> Any:

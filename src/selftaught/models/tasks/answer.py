@@ -15,7 +15,7 @@ from torch import Tensor
 from ...console import say
 from ...data.columns import find_column, match_column
 from ...data.documents import sentences
-from ...data.table import Table, cell_text, counted, listed
+from ...data.table import Table, cell_text, counted, listed, unquoted
 from ...data.words import covering
 from ...errors import UserError
 from ...nn import HeadConfig
@@ -24,7 +24,6 @@ from ...reports import Exhibit
 from ..inputs import Columns, Inputs, Reader, text_reader
 from ..metrics import share
 from ..passages import Passages
-from .tag import as_list
 from .task import Examples, Task
 
 NAMES = (
@@ -54,10 +53,10 @@ def overlap(found: str, wanted: str) -> float:
 
 def _answers(cell: Any) -> list[tuple[str, Any]]:
     """(text, start) from SQuAD's list of objects, from its columns of lists, or from plain text"""
-    cell = as_list(cell)
+    cell = unquoted(cell)
     if isinstance(cell, dict):
         texts, starts = (
-            one if isinstance(one := as_list(cell.get(key)), list) else [one] for key in ("text", "answer_start")
+            one if isinstance(one := unquoted(cell.get(key)), list) else [one] for key in ("text", "answer_start")
         )
         return list(zip(map(cell_text, texts), [*starts, *[None] * len(texts)], strict=False))
     if isinstance(cell, list):
@@ -97,6 +96,7 @@ class Answer(Task):
             given = _answers(cell)
             placed = [(text.strip(), place(context, text.strip(), start)) for text, start in given if text.strip()]
             usable = not given or any(start >= 0 for _, start in placed)
+            usable |= bool(placed) and not self.learning  # a score needs no place
             truths.append(sorted(placed, key=lambda answer: answer[1] < 0) if usable else None)
             lost += bool(placed) and not usable
         if lost:
@@ -142,6 +142,8 @@ class Answer(Task):
         results = defaultdict[str, list](list)
         for (_, context), (first, after) in zip(rows, pairwise(inputs.units.starts), strict=True):
             chances, spans = log_softmax(logits[first:after], axis=0), inputs.spans[first:after]
+            if len(spans) == 1:  # an empty context
+                chances, spans = np.repeat(chances, 2, 0), np.repeat(spans, 2, 0)
             ends = np.pad(chances[1:, 1], (0, LONGEST_ANSWER - 1), constant_values=-np.inf)
             both = chances[1:, :1] + np.lib.stride_tricks.sliding_window_view(ends, LONGEST_ANSWER)
             token, length = divmod(int(both.argmax()), LONGEST_ANSWER)

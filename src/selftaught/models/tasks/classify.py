@@ -14,7 +14,7 @@ from torch.nn import functional
 
 from ...console import say
 from ...data.columns import label_key, merge_labels
-from ...data.table import Table, cell_text, listed
+from ...data.table import Table, cell_text, listed, unquoted
 from ...errors import UserError
 from ...ops import Layout, cross_entropy
 from ...reports import Confusion, Exhibit
@@ -50,6 +50,8 @@ class Classify(Task):
             raise UserError(
                 f"{examples.source}: every label is {classes[0]!r}. A classifier needs two classes or more."
             )
+        if self.typed and classes == ["False", "True"]:
+            return {"labels": (False, True)}
         typed = self.typed and all(re.fullmatch(r"-?\d+", name) for name in classes)
         return {"labels": tuple(map(int, classes) if typed else classes)}
 
@@ -63,7 +65,7 @@ class Classify(Task):
         labels, classes = sorted(set(self.mentions(examples))), list(map(str, self.settings.labels))
         unknown = [label for label, place in zip(labels, self.numbers(labels), strict=True) if place >= len(classes)]
         source, names = examples.source, listed(unknown, 5)
-        if unknown == labels:
+        if unknown and unknown == labels:
             raise UserError(f"{source} has the labels {names}, but the model's are {listed(classes, 5)}.")
         if unknown and strict:
             raise UserError(f"{source} has labels that the training data lacks: {names}. Add or remove them.")
@@ -121,14 +123,27 @@ class MultiLabel(Classify):
 
     def truths(self, rows: list[Any], cells: list[Any], table: Table, column: str) -> list[Any]:
         def parts(cell: Any) -> list[str]:
-            listing = cell.tolist() if isinstance(cell, np.ndarray) else cell
+            listing = unquoted(cell)
             if not isinstance(listing, list | tuple):
                 listing = cell_text(cell).split(self.settings.label_sep or ",")
             return [label for label in map(cell_text, listing) if label.strip()]
 
         split = list(map(parts, cells))
         merged = iter(merge_labels(list(chain.from_iterable(split))))
-        return [tuple(sorted(set(islice(merged, len(labels))))) or None for labels in split]
+        if (
+            len({len(labels) for labels in split if labels}) == 1
+            and set(chain.from_iterable(split)) == {"0", "1"}
+            and max(map(len, split)) > 1
+        ):
+            raise UserError(f"{table.name}: {column!r} holds marks of 0 and 1. Give each row the names of its labels.")
+        truths = [tuple(sorted(set(islice(merged, len(labels))))) for labels in split]
+        # An empty list says that no label applies; a blank says nothing.
+        return [one if one or unquoted(cell) == [] else None for one, cell in zip(truths, cells, strict=True)]
+
+    def learn(self, examples: Examples) -> dict[str, Any]:
+        if not any(examples.truth):
+            raise UserError(f"{examples.source}: no row has a label, so there is nothing to learn.")
+        return super().learn(examples) | {"abstains": not all(examples.truth)}
 
     def mentions(self, examples: Examples) -> list[str]:
         return list(chain.from_iterable(examples.truth))
@@ -136,11 +151,11 @@ class MultiLabel(Classify):
     def strata(self, examples: Examples) -> list[Hashable]:
         """By each row's rarest label."""
         counts = dict(zip(*np.unique(self.mentions(examples), return_counts=True), strict=True))
-        return [min(labels, key=counts.__getitem__) for labels in examples.truth]
+        return [min(labels, key=counts.__getitem__, default="") for labels in examples.truth]
 
     def targets(self, examples: Examples, inputs: Inputs) -> np.ndarray:
         numbers = self.numbers(self.mentions(examples))
-        marks = np.zeros((len(examples), max(len(self.settings.labels), numbers.max() + 1)), np.float32)
+        marks = np.zeros((len(examples), max(len(self.settings.labels), numbers.max(initial=0) + 1)), np.float32)
         marks[Layout(list(map(len, examples.truth))).owners, numbers] = 1
         return marks
 
@@ -153,7 +168,7 @@ class MultiLabel(Classify):
     def results(self, logits: np.ndarray, inputs: Inputs, rows: Any) -> dict[str, Any]:
         probabilities, labels = expit(logits), self.settings.labels
         chosen = probabilities >= 0.5
-        if self.settings.label_column:  # every row that it was trained on had a label
+        if not self.settings.abstains:
             chosen[np.arange(len(chosen)), probabilities.argmax(1)] = True
         predicted = [[labels[place] for place in np.flatnonzero(row)] for row in chosen]
         return {"prediction": predicted, "_chosen": chosen} | self.columns(probabilities)

@@ -1,5 +1,7 @@
 """Between a tag for each word and entities as (start, end, label) in characters."""
 
+import re
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,6 +15,8 @@ def parts(tag: str) -> tuple[str, str]:
     """("B", "person") from B-person. BILOU's letters become BIOES's, and a tag with no letter is inside its label."""
     if len(tag) > 2 and tag[0] in "BIESLU" and tag[1] in "-_":
         return {"L": "E", "U": "S"}.get(tag[0], tag[0]), tag[2:]
+    if len(tag) > 2 and tag[-1] in "BI" and tag[-2] in "-_":
+        return tag[-1], tag[:-2]
     return (OUTSIDE, "") if tag == OUTSIDE else ("I", tag)
 
 
@@ -42,6 +46,16 @@ def tags_of(entities: Sequence[Entity], spans: np.ndarray) -> list[str]:
             for word in inside:
                 tags[word] = f"{'B' if word == inside[0] else 'I'}-{label}"
     return tags
+
+
+def endings(rows: Sequence[tuple[str, Sequence[Entity]]]) -> tuple[str, ...]:
+    """What follows an entity within its word, more often than it is the end of one."""
+    after, within = Counter[str](), Counter[str]()
+    for text, entities in rows:
+        for start, end, _ in entities:
+            after[re.split(r"\W", text[end : end + 12])[0]] += 1
+            within.update(text[cut:end] for cut in range(max(start + 1, end - 12), end))
+    return tuple(sorted(ending for ending, count in after.items() if ending and count > within[ending]))
 
 
 def may_follow(tags: Sequence[str]) -> np.ndarray:

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ...data.columns import label_column, pair_columns
-from ...data.table import Table
+from ...data.columns import find_column, is_id, is_number, label_column, pair_columns
+from ...data.table import Table, cell_text
+from ...data.values import is_gap
 from ...errors import UserError
 from ...ops import Layout
 from ...reports import Exhibit
@@ -63,12 +64,24 @@ class Similarity(Regress):
         return text_reader(reader.columns)
 
     def label_column(self, table: Table, label: str | None, read: Sequence[str], ignore: Sequence[str]) -> str | None:
-        try:
-            return label_column(table, label, text=read, ignore=ignore, prefer=self.settings.label_column)
-        except UserError as error:
-            if label or "could be in" in str(error):
-                raise
+        """The scores, if any column could hold them."""
+        sample, hidden = table.sample(200), [*read, *(find_column(table, name) for name in ignore)]
+        cells = {name: [one for one in map(cell_text, sample[name]) if not is_gap(one)] for name in sample}
+        numeric = [
+            name
+            for name in sample
+            if name not in hidden
+            and not is_id(name)
+            and cells[name]
+            and all(is_number(one.strip()) for one in cells[name])
+        ]
+        if label is None and not numeric:
             return None
+        others = [name for name in table.columns if name not in (*numeric, *read, label and find_column(table, label))]
+        return label_column(table, label, text=read, ignore=others, prefer=self.settings.label_column)
+
+    def identity(self, row: Any) -> Sequence[str]:
+        return sorted(row, key=str.casefold)  # a cosine is the same either way round
 
     def truths(self, rows: list[Any], cells: list[Any], table: Table, column: str) -> list[Any]:
         self.matching = not column
@@ -88,8 +101,7 @@ class Similarity(Regress):
 
     def targets(self, examples: Examples, inputs: Inputs) -> np.ndarray:
         """From 0 for the lowest score to 1 for the highest."""
-        truth = np.array(examples.truth, dtype=np.float32)
-        return np.repeat((truth - truth.min()) / (np.ptp(truth) or 1), 2)
+        return np.repeat(super().targets(examples, inputs), 2)
 
     def loss(self, logits: Tensor, targets: np.ndarray, units: Layout, tuning: bool = False) -> tuple[Tensor, float]:
         if self.matching:

@@ -1,7 +1,5 @@
 """A tag for each word, and the entities that the tags mark."""
 
-import contextlib
-import json
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
@@ -13,8 +11,9 @@ import torch
 from scipy.special import softmax
 from torch import Tensor
 
+from ...console import say
 from ...data.columns import find_column, text_columns
-from ...data.table import Table, cell_text, listed, name_key
+from ...data.table import Table, cell_text, listed, name_key, unquoted
 from ...data.words import Worded, covering, word_spans
 from ...errors import UserError
 from ...nn import HeadConfig
@@ -22,10 +21,11 @@ from ...ops import Layout, cross_entropy
 from ...reports import Exhibit
 from ..inputs import Columns, Inputs, Reader
 from ..passages import Passages
-from .entities import OUTSIDE, Entity, best_path, entities_of, may_follow, parts, runs, tags_of
+from .entities import OUTSIDE, Entity, best_path, endings, entities_of, may_follow, parts, runs, tags_of
 from .task import Examples, Task
 
 LABEL_NAMES = ("tags", "ner_tags", "entities", "spans", "labels", "label", "ner")
+LEANING = 0.5  # F1 is highest when a word is marked at somewhat less than even odds
 OUTSIDE_WEIGHT = 0.3  # most words are outside every entity, and would teach it to miss the unfamiliar
 
 
@@ -34,16 +34,12 @@ class Marks(NamedTuple):
     tags: list[str] | None  # None where the data gives only the entities
 
 
-def as_list(cell: Any) -> Any:
-    """A list, also from an array or from the JSON that a CSV cell holds. Anything else is given back."""
-    if isinstance(cell, str) and cell.startswith("["):
-        with contextlib.suppress(ValueError, RecursionError):
-            return json.loads(cell)
-    return list(cell) if isinstance(cell, tuple | np.ndarray) else cell
-
-
 def _is_words(cell: Any) -> bool:
-    return isinstance(cell := as_list(cell), list) and bool(cell) and all(isinstance(word, str) for word in cell)
+    return (
+        isinstance(cell := unquoted(cell), list)
+        and any(isinstance(word, str) for word in cell)
+        and not any(isinstance(word, list | dict) for word in cell)
+    )
 
 
 def _entity(item: Any) -> Entity | None:
@@ -56,7 +52,7 @@ def _entity(item: Any) -> Entity | None:
 
 def tag_columns(table: Table) -> list[str]:
     """The columns that hold entities, or a list as long as another column's list of words."""
-    sample = {name: list(map(as_list, cells)) for name, cells in table.sample(200, 2000).items()}
+    sample = {name: list(map(unquoted, cells)) for name, cells in table.sample(200, 2000).items()}
     sizes = {name: [len(cell) if isinstance(cell, list) else 0 for cell in cells] for name, cells in sample.items()}
     words = next(
         (name for name in sample if any(map(_is_words, sample[name])) and name_key(name) not in LABEL_NAMES), None
@@ -85,7 +81,7 @@ class Tag(Task):
         if table.columns[0] == "column1" and not table.paths and len(table.columns) > 1:
             raise UserError('Give texts as strings, or lists of words as {"tokens": [[...], [...]]}.')
         ignored = [*ignore, *filter(None, [label]), *tag_columns(table)]
-        worded = [name for name, cells in table.sample(50, 50).items() if any(map(_is_words, cells))]
+        worded = [name for name, cells in table.sample(200).items() if any(map(_is_words, cells))]
         columns = text_columns(
             table,
             text or [name for name in worded if name not in ignored][:1],
@@ -96,7 +92,10 @@ class Tag(Task):
             raise UserError("A tagger reads one column. Give --text once.")
 
         def row(cell: Any) -> tuple[str]:
-            return (Worded.of(as_list(cell)) if _is_words(cell) else "" if as_list(cell) == [] else cell_text(cell),)
+            if columns[0] not in worded:
+                return (cell_text(cell),)
+            words = unquoted(cell)
+            return (Worded.of(list(map(cell_text, words)) if isinstance(words, list) else cell_text(cell).split()),)
 
         return Reader(columns, lambda batch: list(map(row, batch[columns[0]])))
 
@@ -112,7 +111,7 @@ class Tag(Task):
 
     def truths(self, rows: list[Any], cells: list[Any], table: Table, column: str) -> list[Any]:
         truths: list[Marks | None] = []
-        for number, ((text,), cell) in enumerate(zip(rows, map(as_list, cells), strict=True)):
+        for number, ((text,), cell) in enumerate(zip(rows, map(unquoted, cells), strict=True)):
             items, where = (
                 cell if isinstance(cell, list) else cell_text(cell).split(),
                 f"{table.name}, row {number + 1:,}",
@@ -125,8 +124,8 @@ class Tag(Task):
                 rows[number] = (text := text if isinstance(text, Worded) else Worded.of(text.split()),)
                 if len(items) != len(text.spans):
                     raise UserError(f"{where}: {len(text.spans)} words but {len(items)} tags. Give one tag a word.")
-                tags = [cell_text(item).strip() for item in items]
-                truths.append(Marks(entities_of(tags, text.spans), tags))
+                tags = [OUTSIDE if (tag := cell_text(item).strip()) in ("o", "-") else tag for item in items]
+                truths.append(Marks(entities_of(tags, text.spans), tags) if all(tags) else None)
         return truths
 
     @staticmethod
@@ -148,11 +147,18 @@ class Tag(Task):
         if len(tags) < 2:
             raise UserError(f"{examples.source}: every word's tag is {min(tags)!r}, so there is nothing to learn.")
         inside = [end not in word_spans(text)[:, 1] for text, marks in spanned for _, end, _ in marks.entities]
+        if OUTSIDE not in tags and Counter(chain.from_iterable(given)).most_common(1)[0][1] > sum(map(len, given)) / 2:
+            say(
+                "  no tag is O, so words are scored and not entities; for entities, use tags such as O, B-PER and I-PER"
+            )
         steps = {step for row in given for step in pairwise([OUTSIDE, *row])}
         bio = OUTSIDE in tags and all(tag[:2] in ("O", "B-", "I-") for tag in tags)
         strays = sum(parts(second)[0] == "I" and parts(first)[1] != parts(second)[1] for first, second in steps)
         labels = tuple(sorted(tags, key=lambda tag: parts(tag)[::-1]))
-        return {"labels": labels, "tag_subwords": sum(inside) > 0.02 * len(inside), "strict_tags": bio and not strays}
+        learned = {"labels": labels, "strict_tags": bio and not strays, "leaning": LEANING}
+        if sum(inside) <= 0.02 * len(inside):
+            return learned
+        return learned | {"tag_subwords": True, "endings": endings([(text, marks.entities) for text, marks in spanned])}
 
     def check(self, examples: Examples, strict: bool) -> None:
         labels, known = (
@@ -211,6 +217,8 @@ class Tag(Task):
             entities = []
             for low, high, label in marked:
                 start, end, chance = int(spans[low, 0]), int(spans[high - 1, 1]), float(chances[low:high].min())
+                last = text[int(spans[high - 1, 0]) + 1 : end]  # the network cannot cut within its last unit
+                end -= max((len(one) for one in self.settings.endings if last.endswith(one)), default=0)
                 entities.append(
                     {
                         "text": text[start:end],

@@ -45,8 +45,8 @@ class Task(ABC):
     calibrated: ClassVar[bool] = True  # whether its logits stand for probabilities
     fewest_steps: ClassVar[int] = 400  # that a default run aims at
 
-    def __init__(self, checkpoint: Checkpoint) -> None:
-        self.checkpoint = checkpoint
+    def __init__(self, checkpoint: Checkpoint, learning: bool = False) -> None:
+        self.checkpoint, self.learning = checkpoint, learning
 
     @property
     def settings(self) -> Settings:
