@@ -19,9 +19,10 @@ MOST_TOKENS = 1024
 def readable(tokenizer: Tokenizer, text: str, target: bool = False) -> tuple[Ids, list[str]]:
     """The ids, each with its stretch of the text. The tokens that share a character are numbered: 한¹ 한² 한³."""
     ((ids, spans),) = tokenizer.locate([text], target)
-    names = []
-    for (start, end), run in groupby(spans.tolist()):
-        name, count = text[start:end].strip() or text[start:end].replace("\n", "↵").replace(" ", "␣"), len(list(run))
+    names, runs = [], [list(run) for _, run in groupby(spans.tolist(), key=lambda span: span[1])]
+    for run, following in zip(runs, [*(run[0][0] for run in runs[1:]), len(text)], strict=True):
+        own, count = text[run[0][0] : min(run[0][1], following)], len(run)  # a lone space may claim the next letter
+        name = own.strip() or own.replace("\n", "↵").replace(" ", "␣") or "␣"
         names += [name] if count == 1 else [name + "¹²³⁴⁵⁶⁷⁸⁹"[min(part, 8)] for part in range(count)]
     return ids, names
 

@@ -21,6 +21,8 @@ def report_of(checkpoint: Checkpoint, name: str, seconds: float, exhibits: Seque
         headline = "It beats the baseline on data that it was not trained on." if good else "The baseline wins here."
         if scores[measure] == scores[f"baseline_{measure}"]:
             headline = "It is level with the baseline."
+        elif good and measure == "accuracy" and scores["accuracy_interval"][0] < scores["baseline_accuracy"]:
+            headline = "It is ahead of the baseline, but by less than so few held-out rows can show."
         figures = [
             (shown(scores, measure), MEASURES[measure][0]),
             (shown(scores, f"baseline_{measure}"), scores["baseline"]),
