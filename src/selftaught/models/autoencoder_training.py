@@ -36,7 +36,10 @@ class AutoencoderTraining(SignalTraining):
 
     @property
     def step_rows(self) -> int:
-        return min(TABLE_ROWS if self.of_table else IMAGE_ROWS, max(len(self.store.trained) // 4, 16))
+        return min(
+            TABLE_ROWS if self.of_table else IMAGE_ROWS * (1 + (len(self.store.trained) > 20_000)),
+            max(len(self.store.trained) // 4, 16),
+        )
 
     def config(self) -> Any:
         size, sparse, linear = self.choices.size, self.variant == "sparse", self.variant == "linear"

@@ -21,7 +21,8 @@ from .gan import Gan
 from .image_quality import copies, patch_distance, spacing
 from .maker import samples_beside_nearest
 from .recipes import signal_flops
-from .signal_training import SignalTraining, principal_components
+from .signal_training import SignalTraining
+from .sketch import cluster_count, codes_of, fit_sketch
 
 STEP_IMAGES, DEFAULT_STEPS = 16, 6000
 FILTERS = {"tiny": 12, "small": 24, "base": 64}
@@ -29,7 +30,8 @@ CODE_SIZE, BETAS = 128, (0.5, 0.99)
 DISCRIMINATOR_RATES, GENERATOR_RATES = (1e-3, 5e-3), (5e-4, 3e-3)  # AdamW's, and Muon's for the inner layers
 # Half of a step's codes are noisy forms of real images' own, and the generator must also come near those images.
 # That teaches it what images look like long before the discriminator can.
-ANCHOR, FAITHFUL = 100, 0.8
+ANCHOR, FAITHFUL, NOISE = 150, 0.9, 0.5
+FADING = 500  # steps after which it has halved; kept up, it would wash the samples out
 COLLAPSED = 0.4  # samples this much nearer to each other than real images are have lost their variety
 SAMPLES = "samples.png"
 
@@ -45,46 +47,45 @@ def augmented(images: Tensor, strength: float) -> Tensor:
     return functional.pad(images - 0.5, (left - reach, reach - left, top - reach, reach - top)) + 0.5
 
 
+def _fixed_noise(count: int, body: Any) -> Tensor:
+    noise = torch.randn(count, body.config.code_size + 1, generator=torch.Generator().manual_seed(0))
+    return noise.to(body.clusters.means.device)
+
+
 @dataclass
 class Round:
     real: Tensor
+    anchor: float
     fake: Any = None  # made once, for both phases
 
 
 class GanTraining(SignalTraining):
     kind = "gan"
 
-    @torch.no_grad()
     def new_body(self) -> Any:
-        sample = self.store.sample(max(30_000_000 // self.store.trained[0].size, 200))
-        body = GanNetwork(
-            GanConfig(self.codec.shape, self.choices.code_size or CODE_SIZE, FILTERS[self.choices.size or "small"])
-        )
-        mean, directions, deviations = principal_components(2 * self.codec.flat(sample) - 1, body.config.code_size)
-        body.generator.sketch.weight.zero_()[:, : len(directions)] = directions.T * deviations
-        body.generator.sketch.bias.copy_(mean)
+        sample = self.store.sample(int(np.clip(30_000_000 // self.store.trained[0].size, 200, 10_000)))
+        sizes = self.choices.code_size or CODE_SIZE, FILTERS[self.choices.size or "small"], cluster_count(len(sample))
+        fit_sketch(body := GanNetwork(GanConfig(self.codec.shape, *sizes)), sample)
         return body
 
     def default_budget(self, body: Any) -> Budget:
         return self.within_minutes(DEFAULT_STEPS, 6 * STEP_IMAGES * signal_flops(body))
 
     def job(self, checkpoint: Checkpoint) -> Job:
-        training, body = self.training, checkpoint.network.body.requires_grad_()
+        training, body = self.training, checkpoint.network.body
         generator, discriminator, size = body.generator, body.discriminator, body.config.code_size
-        generator.sketch.requires_grad_(False)
         order = training.order(len(self.store.trained), STEP_IMAGES)
         strength = float(np.interp(np.log10(len(self.store.trained)), [2.5, 4.5], [1, 0.3]))
-        watched = torch.randn(64, size, generator=torch.Generator().manual_seed(0)).to(training.runtime.device)
-        unsketch = generator.sketch.weight / generator.sketch.weight.square().sum(0).clamp(min=1e-6)
+        watched = torch.add(*body.clusters(_fixed_noise(64, body)))
         self.progress: dict[str, np.ndarray] = {}
 
         def judge(images: Tensor) -> Tensor:
             return discriminator(augmented(images, strength)).float()
 
         def tell_apart(one: Round) -> tuple[Tensor, float]:
-            codes, half = torch.randn(len(one.real), size, device=one.real.device), (len(one.real) + 1) // 2
-            own = ((2 * one.real[:half] - 1).permute(0, 2, 3, 1).flatten(1) - generator.sketch.bias) @ unsketch
-            codes[:half] = FAITHFUL * own + (1 - FAITHFUL**2) ** 0.5 * codes[:half]
+            means, offsets = body.clusters(torch.randn(len(one.real), size + 1, device=one.real.device))
+            codes, half = means + offsets, (len(one.real) + 1) // 2
+            codes[:half] = FAITHFUL * codes_of(body, one.real[:half]) + NOISE * offsets[:half]
             one.fake = generator(codes)
             real, fake = judge(torch.cat([one.real, one.fake.detach()])).chunk(2)
             return (functional.softplus(-real) + functional.softplus(fake)).sum(), len(real)
@@ -94,7 +95,7 @@ class GanTraining(SignalTraining):
             loss = functional.softplus(-judge(one.fake)).sum()
             discriminator.requires_grad_()
             half = (len(one.real) + 1) // 2
-            return loss + ANCHOR * (one.fake[:half] - one.real[:half]).abs().mean((1, 2, 3)).sum(), len(one.real)
+            return loss + one.anchor * (one.fake[:half] - one.real[:half]).abs().mean((1, 2, 3)).sum(), len(one.real)
 
         def watch(step: int) -> None:
             samples = to_bytes(generator(watched)).cpu().numpy()
@@ -114,7 +115,7 @@ class GanTraining(SignalTraining):
                 Phase(tell_apart, optimiser(discriminator, *DISCRIMINATOR_RATES)),
                 Phase(deceive, optimiser(generator, *GENERATOR_RATES)),
             ],
-            lambda step: [Round(from_bytes(rows)) for rows in self.rows_at(order, step)],
+            lambda step: [Round(from_bytes(rows), ANCHOR / (1 + step / FADING)) for rows in self.rows_at(order, step)],
             order.steps_per_epoch,
             training.seed,
             watch=watch,
@@ -145,16 +146,12 @@ class GanTraining(SignalTraining):
         if not len(store.held):
             return None, exhibits
         with torch.no_grad():
-            sketch = checkpoint.network.body.generator.sketch
-            drawn = sketch(
-                torch.randn(len(samples), sketch.in_features, generator=torch.Generator().manual_seed(0)).to(
-                    sketch.bias
-                )
-            )
+            body = checkpoint.network.body
+            drawn = body.generator.sketch(torch.add(*body.clusters(_fixed_noise(len(samples), body))))
         sketches = (127.5 * (drawn + 1)).clamp(0, 255).byte().view(samples.shape).cpu().numpy()
         scores = {"patch_distance": patch_distance(store.held, samples), "variety": variety, "images": len(store.held)}
         baseline = {
-            "baseline": "a Gaussian on PCA's components",
+            "baseline": "Gaussians on PCA's components",
             "baseline_patch_distance": patch_distance(store.held, sketches),
         }
         return scores | baseline, exhibits

@@ -40,7 +40,7 @@ class Maker(Model):
         return quality(real[:: -(-len(real) // JUDGED)], self.generate(JUDGED, seed=0), self.runtime)
 
     def _codes(self, count: int, generator: np.random.Generator) -> np.ndarray:
-        return generator.standard_normal((count, self.network.body.config.code_size), np.float32)
+        raise NotImplementedError
 
     def _made(self, codes: np.ndarray, generator: np.random.Generator | None) -> Any:
         """Without a `generator`, each code's likeliest result."""

@@ -83,7 +83,12 @@ class Vae(Maker, Autoencoder):
         )
 
     def _codes(self, count: int, generator: np.random.Generator) -> np.ndarray:
-        numbers = np.column_stack([super()._codes(count, generator), generator.random(count, np.float32)])
+        numbers = np.column_stack(
+            [
+                generator.standard_normal((count, self.network.body.config.code_size), np.float32),
+                generator.random(count, np.float32),
+            ]
+        )
         return in_batches(
             lambda part: self.medium.body.prior.sample(part[:, :-1], part[:, -1].contiguous()), numbers, self.runtime
         )

@@ -46,7 +46,7 @@ class ConvolutionalConfig(ImageConfig):
 
 @dataclass(frozen=True)
 class GanConfig(ImageConfig):
-    pass
+    clusters: int = 1
 
 
 def from_bytes(images: Tensor) -> Tensor:
@@ -72,22 +72,18 @@ class Halve(nn.Conv2d):
         return _lit(super().forward(functional.pad(hidden, odd) if any(odd) else hidden))
 
 
-class Double(nn.ConvTranspose2d):
-    def __init__(self, inputs: int, outputs: int, grid: tuple[int, int]) -> None:
-        super().__init__(inputs, outputs, 4, 2, 1)
-        nn.init.normal_(self.weight, std=(3 * inputs) ** -0.5)
-        self.grid = grid
+class Double(nn.Module):
+    """A transposed convolution. If `smooth`, its kernel is a smaller one blurred, and cannot draw a chequered pattern."""
 
-    def forward(self, hidden: Tensor) -> Tensor:  # type: ignore[override]
-        return super().forward(_lit(hidden))[:, :, : self.grid[0], : self.grid[1]]
+    def __init__(self, inputs: int, outputs: int, grid: tuple[int, int], smooth: bool = False) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.randn(inputs, outputs, 4 - smooth, 4 - smooth) * (3 * inputs) ** -0.5)
+        self.bias, self.grid, self.smooth = nn.Parameter(torch.zeros(outputs)), grid, smooth
 
-
-class SmoothDouble(Double):
-    """Averaging neighbours removes the chequered pattern that an adversary would otherwise be fed."""
-
-    def forward(self, hidden: Tensor) -> Tensor:  # type: ignore[override]
-        doubled = functional.conv_transpose2d(_lit(hidden), self.weight, self.bias, 2)
-        return functional.avg_pool2d(doubled, 2, 1)[:, :, : self.grid[0], : self.grid[1]]
+    def forward(self, hidden: Tensor) -> Tensor:
+        weight = functional.avg_pool2d(self.weight, 2, 1, 1) if self.smooth else self.weight
+        doubled = functional.conv_transpose2d(_lit(hidden), weight, self.bias, 2, 1)
+        return doubled if doubled.shape[2:] == self.grid else doubled[:, :, : self.grid[0], : self.grid[1]]
 
 
 class Down(nn.Module):
@@ -142,6 +138,22 @@ class ConvolutionalAutoencoder(nn.Module):
         return self.encode(from_bytes(images))[:, : self.config.code_size]
 
 
+class Clusters(nn.Module):
+    """The distribution of a generator's codes: a Gaussian for each cluster of like images. It is fitted, not trained."""
+
+    def __init__(self, count: int, size: int) -> None:
+        super().__init__()
+        self.shares, self.means = nn.Parameter(torch.ones(count) / count), nn.Parameter(torch.zeros(count, size))
+        self.roots = nn.Parameter(torch.zeros(count, size, size))  # of the covariances
+
+    def forward(self, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """(rows, size + 1) normal numbers, of which the last picks the cluster → its mean, and an offset from that"""
+        chosen = torch.searchsorted(self.shares.cumsum(0), torch.special.ndtr(noise[:, -1])).clamp(
+            max=len(self.shares) - 1
+        )
+        return self.means[chosen], (self.roots[chosen] @ noise[:, :-1, None])[..., 0].float()
+
+
 class Generator(nn.Module):
     """Draws a sketch from the data's principal components, then redraws it with a U-Net.
 
@@ -158,7 +170,9 @@ class Generator(nn.Module):
             nn.Linear(config.code_size, depths[-1]),
             nn.Conv2d(depths[-1], depths[-1], 3, padding=1),
         )
-        self.up = nn.ModuleList(SmoothDouble(*step) for step in zip(depths[1:], depths, config.grids, strict=False))
+        self.up = nn.ModuleList(
+            Double(*step, smooth=True) for step in zip(depths[1:], depths, config.grids, strict=False)
+        )
         nn.init.zeros_(self.up[0].weight)  # type: ignore[arg-type]
 
     def forward(self, codes: Tensor) -> Tensor:
@@ -175,4 +189,5 @@ class Gan(nn.Module):
     def __init__(self, config: GanConfig) -> None:
         super().__init__()
         self.config, self.generator = config, Generator(config)
+        self.clusters = Clusters(config.clusters, config.code_size).requires_grad_(False)
         self.discriminator = nn.Sequential(Down(config, 128), nn.Linear(128, 1))
