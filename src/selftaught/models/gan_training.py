@@ -31,6 +31,8 @@ DISCRIMINATOR_RATES, GENERATOR_RATES = (1e-3, 5e-3), (5e-4, 3e-3)  # AdamW's, an
 # Half of a step's codes are noisy forms of real images' own, and the generator must also come near those images.
 # That teaches it what images look like long before the discriminator can.
 ANCHOR, FAITHFUL, NOISE = 150, 0.9, 0.5
+EXACT = 12  # leading components get no noise: removing it would teach the generator to dull light and colour
+AVERAGED = 0.07
 FADING = 500  # steps after which it has halved; kept up, it would wash the samples out
 COLLAPSED = 0.4  # samples this much nearer to each other than real images are have lost their variety
 SAMPLES = "samples.png"
@@ -85,7 +87,8 @@ class GanTraining(SignalTraining):
         def tell_apart(one: Round) -> tuple[Tensor, float]:
             means, offsets = body.clusters(torch.randn(len(one.real), size + 1, device=one.real.device))
             codes, half = means + offsets, (len(one.real) + 1) // 2
-            codes[:half] = FAITHFUL * codes_of(body, one.real[:half]) + NOISE * offsets[:half]
+            codes[:half] = own = codes_of(body, one.real[:half])
+            codes[:half, EXACT:] = FAITHFUL * own[:, EXACT:] + NOISE * offsets[:half, EXACT:]
             one.fake = generator(codes)
             real, fake = judge(torch.cat([one.real, one.fake.detach()])).chunk(2)
             return (functional.softplus(-real) + functional.softplus(fake)).sum(), len(real)
@@ -122,7 +125,7 @@ class GanTraining(SignalTraining):
             validations=8,
             warm_up=0.02,
             cool_down=0.5,
-            averaged=0.07,
+            averaged=AVERAGED,
             closing_seconds=2 + 600 * signal_flops(body) / training.flops,
         )
 

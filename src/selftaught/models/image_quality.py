@@ -81,17 +81,19 @@ def copies(samples: np.ndarray, real: np.ndarray) -> float:
 
 
 def patch_distance(first: np.ndarray, second: np.ndarray) -> float:
-    """The sliced Wasserstein distance between small patches at three scales, in levels of 255. It needs no download."""
+    """The sliced Wasserstein distance between patches of a Laplacian pyramid (Karras et al. 2018), at three scales.
+
+    It is in deviations of the first set, and needs no download.
+    """
     generator, distances = torch.Generator().manual_seed(0), []
-    images = [from_bytes(torch.tensor(part[:512])) * 255 for part in (first, second)]
+    images = [from_bytes(torch.tensor(part[:512])) for part in (first, second)]
     for _ in range(3):
         size = min(PATCH, *images[0].shape[2:])
         directions = torch.randn(32, images[0].shape[1], size, size, generator=generator)
-        directions = functional.normalize((directions - directions.mean((2, 3), keepdim=True)).flatten(1)).view_as(
-            directions
-        )
-        sliced = [functional.conv2d(part, directions, stride=3).transpose(0, 1).flatten(1) for part in images]
+        padded = [functional.pad(part, (1, 1, 1, 1), "replicate") for part in images]
+        details = [part[:, :, 1:-1, 1:-1] - functional.avg_pool2d(part, 3, 1) for part in padded]
+        sliced = [functional.conv2d(part, directions, stride=3).transpose(0, 1).flatten(1) for part in details]
         drawn = [one[:, torch.randint(one.shape[1], (PATCHES,), generator=generator)].sort().values for one in sliced]
-        distances.append(float((drawn[0] - drawn[1]).abs().mean()))
+        distances.append(float((drawn[0] - drawn[1]).abs().mean() / drawn[0].std().clamp(min=0.01)))
         images = [functional.avg_pool2d(part, 2, ceil_mode=True) for part in images]
     return float(np.mean(distances))

@@ -73,7 +73,7 @@ class Halve(nn.Conv2d):
 
 
 class Double(nn.Module):
-    """A transposed convolution. If `smooth`, its kernel is a smaller one blurred, and cannot draw a chequered pattern."""
+    """A transposed convolution. A `smooth` one blurs a smaller kernel, so it cannot draw a chequered pattern."""
 
     def __init__(self, inputs: int, outputs: int, grid: tuple[int, int], smooth: bool = False) -> None:
         super().__init__()
@@ -139,7 +139,7 @@ class ConvolutionalAutoencoder(nn.Module):
 
 
 class Clusters(nn.Module):
-    """The distribution of a generator's codes: a Gaussian for each cluster of like images. It is fitted, not trained."""
+    """The distribution of a generator's codes: a Gaussian fitted to each cluster of like images."""
 
     def __init__(self, count: int, size: int) -> None:
         super().__init__()
