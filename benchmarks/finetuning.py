@@ -12,11 +12,9 @@ TARGET = 0.92
 
 
 def has_fast_bf16():
-    import torch
+    from selftaught.ops.runtime import has_bf16
 
-    return torch.ops.mkldnn._is_mkldnn_bf16_supported() and any(
-        torch.cpu.get_capabilities().get(flag) for flag in ("avx512_bf16", "amx_bf16", "bf16")
-    )
+    return has_bf16()
 
 
 def trainer():

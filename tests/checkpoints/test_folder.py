@@ -1,11 +1,13 @@
 """Our own model folder: what is saved comes back, and nothing that was there is lost."""
 
 import errno
+import json
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
+from checkpoints import saved
 from samples import edit_json, texts, weights
 from torch.testing import assert_close
 
@@ -20,6 +22,7 @@ def test_a_saved_model_comes_back_whole(classifier, tmp_path):
         "selftaught.json",
         "model.safetensors",
         "tokenizer.json",
+        "report.html",
     }
     loaded = selftaught.load(tmp_path / "copy")
     assert loaded.info() == classifier.info()
@@ -84,3 +87,24 @@ def test_a_whole_model_loads_at_every_moment_of_replacing_one(base, tmp_path, mo
         selftaught.train("bert", texts(50), out, steps=2, vocab_size=300, overwrite=True)
     sizes = [selftaught.load(moment).tokenizer.size for moment in moments]
     assert len(sizes) >= 5 and set(sizes) == {base.tokenizer.size, 300}
+
+
+def assert_alike(found, expected):
+    """To rounding, which may move a pixel by one level. Results may have gained columns."""
+    if isinstance(expected, dict):
+        for name, one in expected.items():
+            assert_alike(found[name], one)
+    elif isinstance(expected, list):
+        for pair in zip(found, expected, strict=True):
+            assert_alike(*pair)
+    else:
+        assert found == pytest.approx(expected, rel=1e-3, abs=1 if type(expected) is int else 1e-3)
+
+
+@pytest.mark.parametrize("version", range(1, folder.FORMAT + 1))
+def test_folders_of_every_released_format_give_the_same_answers(version, tmp_path):
+    shutil.unpack_archive(saved.ARCHIVES / f"format-{version}.zip", tmp_path)
+    assert len(models := list(tmp_path.iterdir())) >= 19
+    for model in models:
+        assert_alike(saved.load_answers(model), json.loads((model / "answers.json").read_text()))
+        assert selftaught.load(model).report.html == (model / "report.html").read_text("utf-8")

@@ -82,6 +82,17 @@ def test_a_gan_improves_on_its_sketch_and_says_when_it_has_collapsed(gan, monkey
     assert "has collapsed" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("kind", ["autoencoder", "vae", "gan"])
+def test_training_in_bf16_follows_fp32(kind, monkeypatch):
+    monkeypatch.setattr("selftaught.ops.runtime.has_bf16", lambda: True)
+    narrow, exact = (
+        selftaught.train(kind, shapes(60), size="tiny", steps=6, precision=precision).record
+        for precision in ("auto", "fp32")
+    )
+    assert "bf16" in narrow["machine"] and narrow["history"]["loss"] != exact["history"]["loss"]
+    assert narrow["history"]["loss"] == pytest.approx(exact["history"]["loss"], rel=0.1)
+
+
 def test_images_out_as_a_picture_an_array_and_a_folder(gan, autoencoder, command, tmp_path):
     for out in ("all.png", "all.npy", "each"):
         assert command("generate", gan.name, "-n", 3, "--seed", 1, "--out", tmp_path / out)[0] == 0

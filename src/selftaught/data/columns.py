@@ -7,8 +7,8 @@ import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 
-from selftaught.data.table import Table, cell_text, listed, name_key
-from selftaught.errors import UserError
+from ..errors import UserError
+from .table import Table, cell_text, listed, name_key
 
 _TEXT_NAME = re.compile(
     r"(text|sentence|document|review|comment|content|body|message|tweet|utterance|query|question|feedback)s?"

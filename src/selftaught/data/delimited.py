@@ -8,11 +8,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 
-from selftaught.data.columns import is_usual_name
-from selftaught.data.grid import SAMPLE_ROWS, Record, grid_table, title_rows
-from selftaught.data.source import MAX_LINE, Source
-from selftaught.data.table import ReadOptions, Table
-from selftaught.errors import UserError
+from ..errors import UserError
+from .columns import is_usual_name
+from .grid import SAMPLE_ROWS, Record, grid_table, title_rows
+from .source import MAX_LINE, Source
+from .table import ReadOptions, Table
 
 # What a spreadsheet would run as a formula. The CSV writer puts an apostrophe in front and the reader takes
 # it off again; counting apostrophes already there makes that reversible.

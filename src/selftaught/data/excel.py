@@ -11,10 +11,10 @@ from typing import Any
 
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from selftaught.data.grid import Record, grid_table
-from selftaught.data.source import Source
-from selftaught.data.table import ReadOptions, Table, listed, name_key
-from selftaught.errors import UserError
+from ..errors import UserError
+from .grid import Record, grid_table
+from .source import Source
+from .table import ReadOptions, Table, listed, name_key
 
 MAX_WORKBOOK = 2**30  # bytes, unpacked; a sheet is held in memory
 MAX_CELLS = 20_000_000

@@ -10,8 +10,9 @@ from itertools import islice, pairwise
 from statistics import median_high
 from typing import Any
 
-from selftaught.data.columns import is_number, is_usual_name
-from selftaught.data.table import (
+from ..errors import UserError
+from .columns import is_number, is_usual_name
+from .table import (
     ReadOptions,
     Row,
     Table,
@@ -22,8 +23,7 @@ from selftaught.data.table import (
     listed,
     name_key,
 )
-from selftaught.data.values import GAPS, number
-from selftaught.errors import UserError
+from .values import GAPS, number
 
 SAMPLE_ROWS = 500
 _MAX_TITLE_ROWS = 20

@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from selftaught.data.memory import memory_table, records_table
-from selftaught.data.source import Source
-from selftaught.data.table import ReadOptions, Table, listed
-from selftaught.errors import UserError
+from ..errors import UserError
+from .memory import memory_table, records_table
+from .source import Source
+from .table import ReadOptions, Table, listed
 
 MAX_DOCUMENT = 2**28  # characters; a JSON document is held in memory, JSON Lines are not
 MAX_NESTING = 100

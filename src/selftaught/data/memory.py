@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from selftaught.data.pictures import array_table, listed_table
-from selftaught.data.table import Row, Table, check_width, column_names, counted, listed, name_key
-from selftaught.errors import UserError
+from ..errors import UserError
+from .pictures import array_table, listed_table
+from .table import Row, Table, check_width, column_names, counted, listed, name_key
 
 _SLICE = 4096
 

@@ -10,9 +10,9 @@ from typing import Any
 
 import duckdb
 
-from selftaught.data.source import Source
-from selftaught.data.table import Row, Table, column_names
-from selftaught.errors import UserError
+from ..errors import UserError
+from .source import Source
+from .table import Row, Table, column_names
 
 
 def read_parquet(source: Source) -> Table:

@@ -11,14 +11,14 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from selftaught.data.conll import read_conll
-from selftaught.data.delimited import read_delimited
-from selftaught.data.jsonfiles import read_json, read_json_lines
-from selftaught.data.memory import matrix_table, memory_table
-from selftaught.data.pictures import array_table, files_table, is_picture, load_arrays
-from selftaught.data.source import Source
-from selftaught.data.table import ReadOptions, Row, Table, counted, listed, name_key
-from selftaught.errors import UserError
+from ..errors import UserError
+from .conll import read_conll
+from .delimited import read_delimited
+from .jsonfiles import read_json, read_json_lines
+from .memory import matrix_table, memory_table
+from .pictures import array_table, files_table, is_picture, load_arrays
+from .source import Source
+from .table import ReadOptions, Row, Table, counted, listed, name_key
 
 FORMATS = ("txt", "csv", "tsv", "jsonl", "json", "parquet", "xlsx", "conll", "npy")
 _ALIASES = {"text": "txt", "md": "txt", "tab": "tsv", "ndjson": "jsonl", "xlsm": "xlsx", "npz": "npy"}
@@ -83,11 +83,11 @@ def _read_file(path: Path, options: ReadOptions) -> Table:
         data, labels = load_arrays(source)
         return replace((array_table if data.ndim > 2 else matrix_table)(source.name, data, labels), paths=paths)
     if kind == "parquet":
-        from selftaught.data.parquet import read_parquet
+        from .parquet import read_parquet
 
         return replace(read_parquet(source), paths=paths)
     if kind == "xlsx":
-        from selftaught.data.excel import read_excel
+        from .excel import read_excel
 
         return replace(read_excel(source, options), paths=paths)
     if kind in ("json", "jsonl"):

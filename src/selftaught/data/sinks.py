@@ -13,9 +13,9 @@ from typing import IO, Any, Protocol
 
 import numpy as np
 
-from selftaught.data.delimited import FORMULA
-from selftaught.data.table import Table, cell_text
-from selftaught.errors import UserError
+from ..errors import UserError
+from .delimited import FORMULA
+from .table import Table, cell_text
 
 Columns = dict[str, Any]  # a sequence of cells, or a (rows, width) array of vectors, per name
 
@@ -72,53 +72,47 @@ class _Stream:
             self.file.close()
 
 
-class Delimited(_Stream):
-    def __init__(self, file: IO[str], delimiter: str) -> None:
-        super().__init__(file)
-        self.delimiter, self.for_excel = delimiter, delimiter == ","
-        self.needs_quotes = re.compile(f'["\r\n{delimiter}]').search
-
-    def write(self, rows: Columns, results: Columns) -> None:
-        columns = rows | results
-        lines = [] if self.started else [self.delimiter.join(map(self._cell, _spread_names(columns)))]
-        self.started = True
-        texts = [
-            _vector_texts(cells, self.delimiter) if is_matrix(cells) else map(self._cell, _values(cells))
-            for cells in columns.values()
-        ]
-        lines += map(self.delimiter.join, zip(*texts, strict=True))
-        end = "\r\n" if self.for_excel else "\n"
-        self.file.write("".join(line + end for line in lines))
-
-    def _cell(self, cell: Any) -> str:
-        text = cell_text(cell)
-        if self.for_excel and FORMULA.match(text):
-            text = "'" + text
-        return '"' + text.replace('"', '""') + '"' if self.needs_quotes(text) else text
-
-
 class Lines(_Stream):
     """Exactly one line per row and no quoting, for `cut`, `paste` and the eye."""
 
-    def __init__(self, file: IO[str], *, inputs: bool) -> None:
+    delimiter, end = "\t", "\n"
+
+    def __init__(self, file: IO[str], *, inputs: bool = True) -> None:
         super().__init__(file)
         self.inputs = inputs
 
     def write(self, rows: Columns, results: Columns) -> None:
         columns = rows | results if self.inputs else results
-        lines = ["\t".join(map(self._cell, _spread_names(columns)))] if self.inputs and not self.started else []
+        header = self.inputs and not self.started
+        lines = [self.delimiter.join(map(self._cell, _spread_names(columns)))] if header else []
         self.started = True
         texts = [
-            _vector_texts(cells, "\t") if is_matrix(cells) else map(self._cell, _values(cells))
+            _vector_texts(cells, self.delimiter) if is_matrix(cells) else self._cells(_values(cells))
             for cells in columns.values()
         ]
-        lines += map("\t".join, zip(*texts, strict=True))
-        self.file.write("".join(line + "\n" for line in lines))
+        lines += map(self.delimiter.join, zip(*texts, strict=True))
+        self.file.write("".join(line + self.end for line in lines))
         self.file.flush()
 
-    @staticmethod
-    def _cell(cell: Any) -> str:
-        return _LINE_BREAK_OR_TAB.sub(" ", cell_text(cell))
+    def _cells(self, cells: Any) -> Iterator[str]:
+        """Most of a table's cells repeat, so each distinct one is spelled once."""
+        texts = cells if set(map(type, cells)) == {str} else list(map(cell_text, cells))
+        return map({text: self._cell(text) for text in set(texts)}.__getitem__, texts)
+
+    def _cell(self, text: str) -> str:
+        return _LINE_BREAK_OR_TAB.sub(" ", text)
+
+
+class Delimited(Lines):
+    def __init__(self, file: IO[str], delimiter: str) -> None:
+        super().__init__(file)
+        self.delimiter, self.for_excel = delimiter, delimiter == ","
+        self.end, self.needs_quotes = "\r\n" if self.for_excel else "\n", re.compile(f'["\r\n{delimiter}]').search
+
+    def _cell(self, text: str) -> str:
+        if self.for_excel and FORMULA.match(text):
+            text = "'" + text
+        return '"' + text.replace('"', '""') + '"' if self.needs_quotes(text) else text
 
 
 class JsonLines(_Stream):
@@ -147,7 +141,7 @@ class Parquet(_Stream):
         self.file.writelines(_json_lines(numbered, strict=False))
 
     def finish(self) -> None:
-        from selftaught.data.parquet import json_lines_to_parquet
+        from .parquet import json_lines_to_parquet
 
         self.file.close()
         types = {name: self.declared.get(name) or _common_type(seen) for name, seen in self.seen.items()}

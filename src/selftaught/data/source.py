@@ -16,7 +16,7 @@ from itertools import chain
 from pathlib import Path
 from typing import IO, Any
 
-from selftaught.errors import UserError
+from ..errors import UserError
 
 MAX_LINE = 16_000_000  # characters in a line or a cell
 MAX_EXPANSION = 200  # text compresses 3 to 20 times

@@ -12,7 +12,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from selftaught.errors import UserError
+from ..errors import UserError
 
 MAX_COLUMNS = 20_000
 

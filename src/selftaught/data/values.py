@@ -103,7 +103,9 @@ class Parser:
             with contextlib.suppress(ValueError, TypeError, OverflowError):
                 values = np.fromiter(map(float, cells), np.float64, len(cells))
         if values is None:
-            texts = [cell if isinstance(cell, str | float | int) else cell_text(cell) for cell in cells]
+            texts = cells
+            if not set(map(type, cells)) <= {str, float, int}:
+                texts = [cell if isinstance(cell, str | float | int) else cell_text(cell) for cell in cells]
             known = {text: self.read(text) for text in set(texts)}
             values = np.fromiter(map(known.__getitem__, texts), np.float64, len(cells))
         bad = np.flatnonzero(~np.isfinite(values))

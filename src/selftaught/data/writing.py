@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from selftaught.data import sinks
-from selftaught.data.table import Table, name_key
-from selftaught.errors import UserError
+from ..errors import UserError
+from . import sinks
+from .table import Table, name_key
 
 EXTENSIONS = (".csv", ".tsv", ".xlsx", ".jsonl", ".parquet", ".npy", ".txt")
 

@@ -108,6 +108,8 @@ class SignalTraining(ABC):
         self.hidden = [*(find_column(table, name) for name in training.ignore), *marks, *filter(None, [self.label])]
         self.codec = earlier.codec if (earlier := saved or base) else self.fit_codec(table)
         self.of_table = isinstance(self.codec, ColumnCodec)
+        if not self.of_table and self.choices.variant != "linear":
+            training.runtime.fit_to_convolutions()
         for line in self.codec.describe():
             say(f"  {line}")
         most, size = (MOST_HELD_ROWS, 4096) if self.of_table else (MOST_HELD_IMAGES, 256)

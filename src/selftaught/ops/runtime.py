@@ -28,6 +28,12 @@ def usable_threads() -> int:
     return min(torch.get_num_threads(), joblib.cpu_count())
 
 
+def has_bf16() -> bool:
+    """The CPU has the instructions, and oneDNN has not been told to leave them alone."""
+    flags = torch.cpu.get_capabilities()
+    return bool(flags.get("avx512_bf16") or flags.get("amx_bf16")) and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+
+
 @cache
 def _workers(count: int) -> ThreadPoolExecutor:
     def use_one_thread() -> None:
@@ -61,12 +67,13 @@ class Runtime:
         self.kernels = self.on_cpu
         if precision == "int8" and not self.on_cpu:
             raise UserError("--precision int8 is for CPUs. Add --device cpu, or leave the precision out.")
-        self.autocast = self.device.type == "cuda" and precision != "fp32" and torch.cuda.is_bf16_supported(False)
+        autocast = self.device.type == "cuda" and precision != "fp32" and torch.cuda.is_bf16_supported(False)
+        self.autocast = dict.fromkeys(["inference", "training"], autocast)
 
     def product(self, purpose: str, fine_rows: bool = False) -> str:
         """The name of the matrix product that `purpose` (inference or training) uses."""
         if not self.kernels:
-            return "bf16" if self.autocast else "fp32"
+            return "bf16" if self.autocast[purpose] else "fp32"
         from .kernels.probe import choose
 
         return choose(
@@ -90,6 +97,9 @@ class Runtime:
     def keep_to_torch(self) -> None:
         """Also for networks of PyTorch's own layers, which none of the kernels serve."""
         self.kernels = False
+
+    def fit_to_convolutions(self) -> None:
+        self.autocast["training"] |= self.on_cpu and self.precision != "fp32" and has_bf16()
 
     def feed(self, array: Any) -> Any:
         """Numbers in the form that a network from `for_inference` takes."""
@@ -153,8 +163,8 @@ class Runtime:
             if before != self.threads:
                 torch.set_num_threads(before)
 
-    def mixed_precision(self) -> Any:
-        return torch.autocast("cuda", torch.bfloat16) if self.autocast else contextlib.nullcontext()
+    def mixed_precision(self, purpose: str = "inference") -> Any:
+        return torch.autocast(self.device.type, torch.bfloat16) if self.autocast[purpose] else contextlib.nullcontext()
 
     def map(self, function: Callable[[Item], Result], batches: Sequence[Item]) -> list[Result]:
         """Runs batches without gradients. Given enough, each core takes its own, and none waits for another."""

@@ -140,7 +140,7 @@ class Loop:
         return total / max(count, 1), max(count, 1) / self.team.size
 
     def _loss(self, phase: Phase, batch: Any) -> tuple[Tensor, float]:
-        with self.runtime.mixed_precision():
+        with self.runtime.mixed_precision("training"):
             return phase.objective(batch)
 
     def _step(self, stop: bool) -> None:
