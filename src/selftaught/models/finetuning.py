@@ -44,7 +44,8 @@ HEAD_RATE = 1e-3
 class FineTuning:
     def __init__(self, training: Training, data: Labelled, checkpoint: Checkpoint, truncate: bool) -> None:
         self.training, self.data, self.checkpoint, self.task = training, data, checkpoint, data.task
-        self.network, self.tuning = checkpoint.network, tuning_of(checkpoint.network.body, not data.task.head)
+        compares = checkpoint.reads_text and len(checkpoint.settings.text_columns) == 2 and data.task.head != "span"
+        self.network, self.tuning = checkpoint.network, tuning_of(checkpoint.network.body, compares)
         self.head = self.network.heads[self.task.head] if self.task.head else None
         self.inputs: Inputs = self.task.inputs(data.examples.rows, truncate)
         self.targets, self.costs = self.task.targets(data.examples, self.inputs), self.inputs.costs

@@ -22,15 +22,14 @@ class Tuning:
     with_head: list[Group] = field(default_factory=list)  # what belongs to the task, and is learned even if frozen
 
 
-def tuning_of(body: Any, headless: bool) -> Tuning:
-    """With no head, all that a task learns must go into the body, so all its layers are tuned, and more gently."""
+def tuning_of(body: Any, compares: bool) -> Tuning:
+    """A task that `compares` two texts needs every layer, tuned more gently. Others gain little from the lower half."""
     config = body.config
     if isinstance(body, Transformer):
-        depth = (
-            0 if headless else max(config.layers - max(config.layers // 2, 3), 0)
-        )  # tuning the lower half too gains little
-        rate = BODY_RATE * min(384 / config.width * (6 / config.layers) ** 0.5, 2) / (1 + headless)
-        return Tuning([Group(list(body.blocks[depth:].parameters()), rate, 0.01)], reading_flops(config), (2, 3), depth)
+        depth = 0 if compares else max(config.layers - max(config.layers // 2, 3), 0)
+        rate = BODY_RATE * min(384 / config.width * (6 / config.layers) ** 0.5, 2) / (1 + compares)
+        group = Group(list(body.blocks[depth:].parameters()), rate, 0.01)
+        return Tuning([group], reading_flops(config), (2, 2 if compares else 3), depth)
     if not isinstance(body, BiLM):  # an autoencoder, of whose rows each counts as 16 tokens
         return Tuning([Group(list(body.encoder.parameters()), 1e-3, 0.01)], signal_flops(body) / 32, (5, 30))
     weights: list[nn.Parameter] = [*body.words.parameters(), *body.directions.parameters()]
