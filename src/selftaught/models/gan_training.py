@@ -32,8 +32,8 @@ DISCRIMINATOR_RATES, GENERATOR_RATES = (1e-3, 5e-3), (5e-4, 3e-3)  # AdamW's, an
 # That teaches it what images look like long before the discriminator can.
 ANCHOR, FAITHFUL, NOISE = 150, 0.9, 0.5
 EXACT = 12  # leading components get no noise: removing it would teach the generator to dull light and colour
-AVERAGED = 0.07
-FADING = 500  # steps after which it has halved; kept up, it would wash the samples out
+AVERAGED, EDGES = 0.15, 0
+FADING = 1e9  # steps after which it has halved; kept up, it would wash the samples out
 COLLAPSED = 0.4  # samples this much nearer to each other than real images are have lost their variety
 SAMPLES = "samples.png"
 
@@ -98,7 +98,9 @@ class GanTraining(SignalTraining):
             loss = functional.softplus(-judge(one.fake)).sum()
             discriminator.requires_grad_()
             half = (len(one.real) + 1) // 2
-            return loss + one.anchor * (one.fake[:half] - one.real[:half]).abs().mean((1, 2, 3)).sum(), len(one.real)
+            errors = one.fake[:half] - one.real[:half]
+            apart = errors.abs().mean() + EDGES * (errors.diff(dim=2).abs().mean() + errors.diff(dim=3).abs().mean())
+            return loss + one.anchor * half * apart, len(one.real)
 
         def watch(step: int) -> None:
             samples = to_bytes(generator(watched)).cpu().numpy()
