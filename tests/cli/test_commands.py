@@ -108,7 +108,7 @@ def test_a_translator_from_two_aligned_files(command, tmp_path):
         ("embed . good.csv", "not a model folder"),
         ("evaluate BASE good.csv --label mood", "--label does not apply"),
         ("generate BASE", "Its verbs are"),
-        ("train gpt good.csv --from BASE --out new", "is a bert"),
+        ("train gpt good.csv --from BASE --out new", "of the kind 'bert'"),
         ("train gpt good.csv --nsp --out new", "--nsp does not apply"),
         ("train translator blank.txt --out new", "two aligned files"),
         ("generate " + "가" * 100, "The model comes first"),

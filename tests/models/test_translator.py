@@ -35,7 +35,7 @@ def test_a_paragraph_of_five_sentences_is_one_line_of_five(translator):
 
 
 def test_a_sentence_past_the_window_is_translated_in_pieces(translator):
-    ((first, *others),) = translator._sources("one two " * 200, None)
+    ((first, *others),) = translator._sources("one two " * 200, None, lambda prefix: [])
     assert len(others) >= 3 and sum(len(piece) - 1 for piece in (first, *others)) >= 400
 
 

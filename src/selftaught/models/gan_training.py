@@ -27,12 +27,12 @@ from .sketch import cluster_count, codes_of, fit_sketch
 STEP_IMAGES, DEFAULT_STEPS = 16, 6000
 FILTERS = {"tiny": 12, "small": 24, "base": 64}
 CODE_SIZE, BETAS = 128, (0.5, 0.99)
-DISCRIMINATOR_RATES, GENERATOR_RATES = (1e-3, 5e-3), (5e-4, 3e-3)  # AdamW's, and Muon's for the inner layers
+DISCRIMINATOR_RATES, GENERATOR_RATES = (1e-3, 5e-3), (1.5e-3, 9e-3)  # AdamW's, and Muon's for the inner layers
 # Half of a step's codes are noisy forms of real images' own, and the generator must also come near those images.
 # That teaches it what images look like long before the discriminator can.
-ANCHOR, FAITHFUL, NOISE = 150, 0.9, 0.5
+ANCHOR, FAITHFUL, NOISE = 250, 0.9, 0.5
 EXACT = 12  # leading components get no noise: removing it would teach the generator to dull light and colour
-AVERAGED, EDGES = 0.15, 0
+AVERAGED = 0.15
 FADING = 1e9  # steps after which it has halved; kept up, it would wash the samples out
 COLLAPSED = 0.4  # samples this much nearer to each other than real images are have lost their variety
 SAMPLES = "samples.png"
@@ -98,9 +98,7 @@ class GanTraining(SignalTraining):
             loss = functional.softplus(-judge(one.fake)).sum()
             discriminator.requires_grad_()
             half = (len(one.real) + 1) // 2
-            errors = one.fake[:half] - one.real[:half]
-            apart = errors.abs().mean() + EDGES * (errors.diff(dim=2).abs().mean() + errors.diff(dim=3).abs().mean())
-            return loss + one.anchor * half * apart, len(one.real)
+            return loss + one.anchor * half * (one.fake[:half] - one.real[:half]).abs().mean(), len(one.real)
 
         def watch(step: int) -> None:
             samples = to_bytes(generator(watched)).cpu().numpy()
