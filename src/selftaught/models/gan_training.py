@@ -32,8 +32,7 @@ DISCRIMINATOR_RATES, GENERATOR_RATES = (1e-3, 5e-3), (1.5e-3, 9e-3)  # AdamW's, 
 # That teaches it what images look like long before the discriminator can.
 ANCHOR, FAITHFUL, NOISE = 250, 0.9, 0.5
 EXACT = 12  # leading components get no noise: removing it would teach the generator to dull light and colour
-AVERAGED = 0.15
-FADING = 1e9  # steps after which it has halved; kept up, it would wash the samples out
+FADING = 4000  # steps after which the anchor has halved: a long run gains more from the discriminator
 COLLAPSED = 0.4  # samples this much nearer to each other than real images are have lost their variety
 SAMPLES = "samples.png"
 
@@ -125,7 +124,7 @@ class GanTraining(SignalTraining):
             validations=8,
             warm_up=0.02,
             cool_down=0.5,
-            averaged=AVERAGED,
+            averaged=0.15,
             closing_seconds=2 + 600 * signal_flops(body) / training.flops,
         )
 
