@@ -3,6 +3,8 @@
 import errno
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -108,3 +110,9 @@ def test_folders_of_every_released_format_give_the_same_answers(version, tmp_pat
     for model in models:
         assert_alike(saved.load_answers(model), json.loads((model / "answers.json").read_text()))
         assert selftaught.load(model).report.html == (model / "report.html").read_text("utf-8")
+
+
+def test_loading_does_not_import_the_compiler(tmp_path):
+    shutil.unpack_archive(saved.ARCHIVES / f"format-{folder.FORMAT}.zip", tmp_path)
+    script = "import sys, selftaught; [*map(selftaught.load, sys.argv[1:])]; sys.exit('torch._dynamo' in sys.modules)"
+    assert not subprocess.run([sys.executable, "-c", script, *tmp_path.iterdir()]).returncode

@@ -1,5 +1,7 @@
 """The command line: flags in, results out."""
 
+import atexit
+import gc
 import io
 import os
 import sys
@@ -13,6 +15,9 @@ def main(arguments: list[str] | None = None) -> None:
     for stream in (sys.stdin, sys.stdout):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(encoding="utf-8")  # a pipe on Windows otherwise cannot carry Korean
+    if arguments is None:  # the process is ours, and walking PyTorch's objects for cycles would take half a second
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
     try:
         app(arguments, prog_name="selftaught")
     except UserError as error:

@@ -35,7 +35,7 @@ def announce(table: Table, **roles: Sequence[str]) -> None:
         say(f"Read {table.describe()}")
         if not roles:
             return
-        example = next((row for rows in table.strings(table.columns, 64) for row in rows if any(row)), None)
+        example = next((row for rows in table.strings(table.columns, 64) for row in rows if "".join(row).strip()), None)
         cells = dict(zip(table.columns, example or (), strict=False))
         for role, columns in roles.items() if cells else ():
             named = "" if table.plain else f"{listed(columns)}, "

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ..ops.linear import drawn
 from .latent import Prior
 
 
@@ -65,7 +66,7 @@ def _lit(hidden: Tensor) -> Tensor:
 class Halve(nn.Conv2d):
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__(inputs, outputs, 4, 2, 1)
-        nn.init.normal_(self.weight, std=(10 * inputs) ** -0.5)
+        self.weight = drawn(*self.weight.shape, deviation=(10 * inputs) ** -0.5)
 
     def forward(self, hidden: Tensor) -> Tensor:
         odd = (0, hidden.shape[3] % 2, 0, hidden.shape[2] % 2)
@@ -77,7 +78,7 @@ class Double(nn.Module):
 
     def __init__(self, inputs: int, outputs: int, grid: tuple[int, int], smooth: bool = False) -> None:
         super().__init__()
-        self.weight = nn.Parameter(torch.randn(inputs, outputs, 4 - smooth, 4 - smooth) * (3 * inputs) ** -0.5)
+        self.weight = drawn(inputs, outputs, 4 - smooth, 4 - smooth, deviation=(3 * inputs) ** -0.5)
         self.bias, self.grid, self.smooth = nn.Parameter(torch.zeros(outputs)), grid, smooth
 
     def forward(self, hidden: Tensor) -> Tensor:
@@ -143,7 +144,7 @@ class Clusters(nn.Module):
 
     def __init__(self, count: int, size: int) -> None:
         super().__init__()
-        self.shares, self.means = nn.Parameter(torch.ones(count) / count), nn.Parameter(torch.zeros(count, size))
+        self.shares, self.means = nn.Parameter(torch.ones(count)), nn.Parameter(torch.zeros(count, size))
         self.roots = nn.Parameter(torch.zeros(count, size, size))  # of the covariances
 
     def forward(self, noise: Tensor) -> tuple[Tensor, Tensor]:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ..ops.linear import drawn
 from .latent import Prior
 
 FURTHEST = 8.0  # deviations; a network sees no input beyond this, and the error takes the rest
@@ -32,7 +33,7 @@ class Layers(nn.Module):
     def __init__(self, members: int, sizes: list[int]) -> None:
         super().__init__()
         shapes = list(pairwise(sizes))
-        self.weights = nn.ParameterList(torch.randn(members, *shape) * shape[0] ** -0.5 for shape in shapes)
+        self.weights = nn.ParameterList(drawn(members, *shape, deviation=shape[0] ** -0.5) for shape in shapes)
         self.biases = nn.ParameterList(torch.zeros(members, 1, outputs) for _, outputs in shapes)
 
     def forward(self, hidden: Tensor) -> Tensor:

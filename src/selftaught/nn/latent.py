@@ -5,6 +5,8 @@ import math
 import torch
 from torch import Tensor, nn
 
+from ..ops.linear import drawn
+
 COMPONENTS = 32
 LOG_TAU = math.log(2 * math.pi)
 
@@ -21,7 +23,7 @@ class Prior(nn.Module):
 
     def __init__(self, size: int) -> None:
         super().__init__()
-        self.means = nn.Parameter(torch.randn(COMPONENTS, size) * 0.3)
+        self.means = drawn(COMPONENTS, size, deviation=0.3)
         self.log_variances, self.logits = (
             nn.Parameter(torch.zeros(COMPONENTS, size)),
             nn.Parameter(torch.zeros(COMPONENTS)),

@@ -9,6 +9,12 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 
+def drawn(*shape: int, deviation: float) -> nn.Parameter:
+    """Normal numbers. None are drawn on the meta device, where that would import the compiler: 1.5 s."""
+    weight = torch.empty(shape)
+    return nn.Parameter(weight if weight.is_meta else weight.normal_(std=deviation))
+
+
 class Linear(nn.Module):
     def __init__(self, inputs: int, outputs: int, bias: bool = True) -> None:
         super().__init__()
