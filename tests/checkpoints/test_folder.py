@@ -99,8 +99,10 @@ def assert_alike(found, expected):
     elif isinstance(expected, list):
         for pair in zip(found, expected, strict=True):
             assert_alike(*pair)
-    else:
+    elif type(expected) in (int, float):
         assert found == pytest.approx(expected, rel=1e-3, abs=1 if type(expected) is int else 1e-3)
+    else:
+        assert found == expected
 
 
 @pytest.mark.parametrize("version", range(1, folder.FORMAT + 1))
