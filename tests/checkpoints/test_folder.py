@@ -108,7 +108,8 @@ def assert_alike(found, expected):
 @pytest.mark.parametrize("version", range(1, folder.FORMAT + 1))
 def test_folders_of_every_released_format_give_the_same_answers(version, tmp_path):
     shutil.unpack_archive(saved.ARCHIVES / f"format-{version}.zip", tmp_path)
-    assert len(models := list(tmp_path.iterdir())) >= 19
+    models = list(tmp_path.iterdir())
+    assert len(models) >= 19
     for model in models:
         assert_alike(saved.load_answers(model), json.loads((model / "answers.json").read_text()))
         assert selftaught.load(model).report.html == (model / "report.html").read_text("utf-8")

@@ -57,6 +57,21 @@ def test_contamination_is_found_and_explained():
     assert model.evaluate(marked)["roc_auc"] == pytest.approx(roc_auc_score(odd, found["anomaly_score"]))
 
 
+def test_ordinary_values_that_do_not_go_together_are_flagged_and_a_rare_refund_is_filled_with_0():
+    refunds = np.random.default_rng(0).integers(50, 500, 4000) * (np.arange(4000) % 12 == 0)
+    rows = [row | {"refund": refund} for row, refund in zip(shop(4000), refunds.tolist(), strict=True)]
+    model, mug = selftaught.train("autoencoder", rows, steps=600), next(row for row in rows[1:] if row["item"] == "mug")
+    found = model.anomalies([mug | {"price": 45.0}], flag_rate=0.05)
+    assert found["flagged"][0] and "price is 45" in found["reasons"][0]
+    assert model.reconstruct([mug | {"refund": None}], gaps_only=True)["refund"] == [0]
+
+
+def test_a_filled_column_of_dates_has_one_spelling(table_autoencoder):
+    rows = [row | {"day": day} for row, day in zip(shop(2), ["25.07.2024", ""], strict=True)]
+    given, filled = table_autoencoder.reconstruct(rows, gaps_only=True)["day"]
+    assert given == datetime.date(2024, 7, 25) and isinstance(filled, datetime.date)
+
+
 def test_a_row_scores_the_same_alone_and_an_unseen_category_stands_out(table_autoencoder):
     rows = shop(3000, seed=3)
     scores = table_autoencoder.anomalies(rows)["anomaly_score"]

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import sacrebleu
 import torch
-from samples import pairs
+from samples import from_hub, pairs
 
 import selftaught
 from selftaught.models.shortlist import Sampler, vocabulary_loss
@@ -68,3 +68,9 @@ def test_a_shortlist_learns_the_same_distribution_as_the_whole_softmax():
         vocabulary_loss(head, torch.zeros(200, 1), targets, shortlist).backward()
     pulls = [part.sum().item() / 20_000 for part in head.bias.grad.split([10, 290, size - 300])]
     assert pulls == pytest.approx([0, 0, 0], abs=0.015)
+
+
+@pytest.mark.hub
+def test_a_letter_that_the_vocabulary_lacks_leaves_a_mark():
+    (text,) = from_hub("google-t5/t5-small").translate(["translate English to German: Oil is expensive."])
+    assert text == "\ufffdl ist teuer."

@@ -5,7 +5,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -21,6 +21,7 @@ from .values import EPOCH, Parser, Spelling, clock, is_gap, number, seconds
 MOST_LEVELS, MOST_BINS = 200, 24
 SAMPLED_CELLS, JUDGED_CELLS = 1_000_000, 300
 DAY = 86_400
+FURTHEST = 8.0  # deviations; no model sees an input beyond this
 LIMIT = 1e6  # deviations; beyond this a value would overflow the squares of float32
 _ZERO_LED = re.compile(r"0\d+")  # a code such as 007, where the zeros matter
 
@@ -37,9 +38,14 @@ class Column:
     decimals: int = 0  # of a date: 0 for whole days, 1 with times
     edges: tuple[float, ...] = ()  # the lowest and the highest value of each bin in turn, as stored
     spelling: Any = None  # the decimal mark, or whether the day came first, if the training file showed it
+    mode: tuple[float, ...] = ()  # a value that most cells have, and half the way to the others' mean, as stored
 
     def stored(self, values: np.ndarray) -> np.ndarray:
         return ((values - self.centre) / self.scale).clip(-LIMIT, LIMIT).astype(np.float32)
+
+    def likeliest(self, means: np.ndarray) -> np.ndarray:
+        """An amount that is mostly 0 is filled with 0, unless the row says otherwise."""
+        return np.where(np.abs(means - self.mode[0]) < self.mode[1], self.mode[0], means) if self.mode else means
 
     def decode(self, stored: np.ndarray, extra_decimals: int = 0) -> list[Any]:
         """Numbers stay on the side of zero that the training data kept to."""
@@ -93,7 +99,9 @@ def _measured(name: str, kind: str, values: np.ndarray, spelling: Any = None) ->
         decimals = next((count for count, error in enumerate(errors) if error <= exact), 99)
         decimals = decimals if decimals < 7 else max(int(np.ceil(-np.log10(scale))) + 5, 0)
     stored = Column(name, kind, (), centre, scale).stored(values)
-    return Column(name, kind, (), centre, scale, decimals, _bins(stored), spelling)
+    offsets = np.abs(stored - (median := np.median(stored)))
+    mode = (float(median), float(offsets[offsets > 0].mean() / 2)) if 0 < (offsets > 0).mean() < 0.3 else ()
+    return Column(name, kind, (), centre, scale, decimals, _bins(stored), spelling, mode)
 
 
 def _level(cell: Any, named: Sequence[str] = ()) -> str:
@@ -125,6 +133,7 @@ def _fit_column(name: str, spelling: Spelling, categorical: bool) -> Column | st
         values = values[~np.isnan(values)]
         unique = len(values) > 10 and not (values % 1).any() and len(np.unique(values)) == len(values)
         counter = unique and np.ptp(values) < 1.02 * len(spelling.table) and (values.min() <= 1 or len(values) > 200)
+        counter |= unique and len(values) > 200 and not np.ptp(np.diff(values))
         if counter or (is_id(name) and not (values % 1).any() and len(np.unique(values)) > MOST_BINS):
             return "an ID"
         return _measured(name, "number", values, spelling.decimal(name)) if len(values) else "empty"
@@ -211,7 +220,7 @@ class ColumnCodec:
             rows[:, [place]] == np.arange(len(one.levels)) if one.levels else np.nan_to_num(rows[:, [place]])
             for place, one in enumerate(self.columns)
         ]
-        return np.concatenate(parts, axis=1, dtype=np.float32)
+        return np.concatenate(parts, axis=1, dtype=np.float32).clip(-FURTHEST, FURTHEST)
 
     def show(self, row: np.ndarray) -> str:
         return ", ".join(f"{name} {cells[0]}" for name, cells in self.decode(row[None]).items() if cells[0] is not None)
@@ -245,12 +254,14 @@ class ColumnReader:
         return rows
 
     def given(self, batch: dict[str, list], place: int, rows: Sequence[int]) -> list[Any]:
-        """These rows of a column exactly, with a number's text as that number, and None for a gap."""
+        """These rows of a column exactly, with the text of a number or a date as that value, and None for a gap."""
         column, parser = self.codec.columns[place], self.parsers[place]
         if parser is None:
             return [None] * len(rows)
         numbers = parser(cells := [batch[self.sources[place]][row] for row in rows])
-        values = column.written(numbers) if column.kind == "number" else cells
+        if column.kind == "date" and np.nansum(numbers % DAY):
+            column = replace(column, decimals=1)
+        values = column.written(numbers) if column.kind in ("number", "date") else cells
         return [
             (None if is_gap(cell) else cell) if gap else value if isinstance(cell, str) else cell
             for cell, value, gap in zip(cells, values, np.isnan(numbers).tolist(), strict=True)
@@ -260,7 +271,7 @@ class ColumnReader:
         """A column with `restored` values in its gaps, of the type that its other cells have."""
         column, given = self.codec.columns[place], self.given(batch, place, range(len(restored)))
         typed = {cell_text(cell): cell for cell in given if column.levels and not isinstance(cell, str)}
-        guesses = column.decode(restored[:, place])
+        guesses = column.decode(column.likeliest(restored[:, place]))
         return [typed.get(guess, guess) if cell is None else cell for cell, guess in zip(given, guesses, strict=True)]
 
 

@@ -47,7 +47,7 @@ class AutoencoderTraining(SignalTraining):
             usual = (32 if math.prod(self.codec.shape) < 2000 else 64) * (1 + sparse)
             filters = FILTERS[size or ("tiny" if self.kind == "autoencoder" else "small")]
             return ConvolutionalConfig(
-                self.codec.shape, self.choices.code_size or usual, filters, 256 * (not linear), sparse=sparse
+                self.codec.shape, self.choices.code_size or usual, filters, hidden=256 * (not linear), sparse=sparse
             )
         levels = tuple(len(one.levels) + bool(one.levels) for one in self.codec.columns)
         features = sum(max(count - 1, 1) for count in levels)

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import torch
 
 from ..data.reading import read
 from ..data.table import ReadOptions
@@ -24,11 +23,6 @@ class Gan(Maker):
         if not len(table):
             raise UserError(f"{table.name} has no images.")
         return self.quality(np.concatenate(list(map(self.checkpoint.codec.reader(table)[1], table.batches()))))
-
-    def _codes(self, count: int, generator: np.random.Generator) -> np.ndarray:
-        clusters = self.network.to(self.runtime.device).body.clusters
-        noise = generator.standard_normal((count, clusters.means.shape[1] + 1), np.float32)
-        return in_batches(lambda part: torch.add(*clusters(part)), noise, self.runtime, 128 * noise.shape[1])
 
     def _made(self, codes: np.ndarray, generator: np.random.Generator | None) -> Any:
         network = self.network.to(self.runtime.device).body.generator

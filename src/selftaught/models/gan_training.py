@@ -12,6 +12,7 @@ from ..checkpoints.checkpoint import Checkpoint
 from ..data.sheets import save_sheet
 from ..nn.convolutional import Gan as GanNetwork
 from ..nn.convolutional import GanConfig, from_bytes, to_bytes
+from ..nn.latent import cluster_count
 from ..reports import Exhibit, Gallery
 from ..training.budget import Budget
 from ..training.loop import Job, Phase
@@ -22,7 +23,7 @@ from .image_quality import copies, patch_distance, spacing
 from .maker import samples_beside_nearest
 from .recipes import signal_flops
 from .signal_training import SignalTraining
-from .sketch import cluster_count, codes_of, fit_sketch
+from .sketch import codes_of, fit_sketch
 
 STEP_IMAGES, DEFAULT_STEPS = 16, 6000
 FILTERS = {"tiny": 12, "small": 24, "base": 64}
@@ -65,8 +66,9 @@ class GanTraining(SignalTraining):
 
     def new_body(self) -> Any:
         sample = self.store.sample(int(np.clip(30_000_000 // self.store.trained[0].size, 200, 10_000)))
-        sizes = self.choices.code_size or CODE_SIZE, FILTERS[self.choices.size or "small"], cluster_count(len(sample))
-        fit_sketch(body := GanNetwork(GanConfig(self.codec.shape, *sizes)), sample)
+        size, filters = self.choices.code_size or CODE_SIZE, FILTERS[self.choices.size or "small"]
+        body = GanNetwork(GanConfig(self.codec.shape, size, filters, cluster_count(len(sample), size)))
+        fit_sketch(body, sample)
         return body
 
     def default_budget(self, body: Any) -> Budget:

@@ -38,9 +38,9 @@ def announce(table: Table, **roles: Sequence[str]) -> None:
         example = next((row for rows in table.strings(table.columns, 64) for row in rows if "".join(row).strip()), None)
         cells = dict(zip(table.columns, example or (), strict=False))
         for role, columns in roles.items() if cells else ():
-            named = "" if table.plain else f"{listed(columns)}, "
+            named = "" if table.plain else f"{listed(columns, 4)}, "
             if columns:
-                say(f"  {role}: {named}such as {listed([cells[column] for column in columns])}")
+                say(f"  {role}: {named}such as {listed([cells[column] for column in columns[:4]])}")
 
 
 def text_reader(columns: list[str]) -> Reader:

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import torch
 
 from ..data.image_codec import ImageCodec
 from ..data.reading import read
@@ -11,6 +12,7 @@ from ..errors import UserError
 from ..reports import Gallery
 from .image_quality import nearest, quality
 from .model import Model
+from .signals import in_batches
 
 JUDGED = 1000  # samples, and real images at most
 
@@ -40,7 +42,9 @@ class Maker(Model):
         return quality(real[:: -(-len(real) // JUDGED)], self.generate(JUDGED, seed=0), self.runtime)
 
     def _codes(self, count: int, generator: np.random.Generator) -> np.ndarray:
-        raise NotImplementedError
+        clusters = self.network.to(self.runtime.device).body.clusters
+        noise = generator.standard_normal((count, clusters.means.shape[1] + 1), np.float32)
+        return in_batches(lambda part: torch.add(*clusters(part)), noise, self.runtime, 128 * noise.shape[1])
 
     def _made(self, codes: np.ndarray, generator: np.random.Generator | None) -> Any:
         """Without a `generator`, each code's likeliest result."""

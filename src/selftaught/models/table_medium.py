@@ -7,12 +7,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..data.column_codec import ColumnCodec
-from ..nn.dense import FURTHEST, DenseAutoencoder
+from ..data.column_codec import FURTHEST, ColumnCodec
+from ..nn.dense import KNEE, DenseAutoencoder
 
 HIDDEN_SHARE = 0.15  # of cells, that a denoising autoencoder must restore
 CRITIC_NOISE, CRITIC_ROWS = 0.5, 128
 CRITIC_KEPT = (0.5, 0.5, 0.5, 0.7, 0.7, 0.9)  # each one's share of a step's rows: the anomalies' share is unknown
+# The most usual errors that a column's 99th percentile counts for: fewer where most cells are one value, such as 0.
+TAIL, MODE_TAIL = 1000.0, 200.0
+SWAPPED = 0.1  # of the cells that the checker sees
 
 
 def bin_counts(codec: ColumnCodec) -> tuple[int, ...]:
@@ -77,28 +80,45 @@ class TableMedium:
         return torch.lerp(lows, highs, chances[..., 1]).masked_fill(bins == self.gap_bins, torch.nan)
 
     def side_loss(self, rows: Tensor) -> Any:
-        """The critics'. Each ignores the rows that it fits worst, so that it never learns the anomalies."""
-        count, rows = len(rows), rows[:CRITIC_ROWS]
+        return (self._critics_loss(rows[:CRITIC_ROWS]) + self._checker_loss(rows)) * len(rows)
+
+    def _checker_loss(self, rows: Tensor) -> Tensor:
+        """It finds and mends cells that were taken from another row, some of them with the number stretched."""
+        chances, stretch = torch.rand(2, *rows.shape, device=rows.device)
+        others = rows.roll(1, 0) * torch.where(self.is_category, 1, 1 + (12 * stretch - 9).relu())
+        swapped = (chances < SWAPPED) & ((others - rows).abs() > 0)
+        doubts, mended = self.body.check(torch.where(swapped, others, rows))
+        found = functional.binary_cross_entropy_with_logits(doubts, swapped.float(), reduction="none")
+        errors = self.spread.by_column((mended - self.spread(rows).clamp(-FURTHEST, FURTHEST)).square())
+        return (found + 0.3 * errors * swapped).sum(1).mean()
+
+    def _critics_loss(self, rows: Tensor) -> Tensor:
+        """Each ignores the rows that it fits worst, so that it never learns the anomalies."""
         features = self.spread(rows).clamp(-FURTHEST, FURTHEST)
         noisy = features + CRITIC_NOISE * torch.randn(self.body.critics.members, *features.shape, device=rows.device)
         errors = (self.spread.by_column((self.body.critics(noisy).float() - features).square()) * ~rows.isnan()).sum(2)
         kept = torch.arange(len(rows), device=rows.device) < len(rows) * self.kept
-        return (errors.sort(1).values * kept).mean() * count
+        return (errors.sort(1).values * kept).mean()
 
     @torch.no_grad()
     def settle(self, rows: Tensor) -> None:
         """Measures each critic's usual error in each column, in which units a row's errors are then added up."""
-        squares = self.body.criticise(rows)[0].masked_fill(rows.isnan(), torch.nan)
+        squares = self.body.criticise(rows).masked_fill(rows.isnan(), torch.nan)
         # A column of few values is mostly restored exactly, which would make its every minority an anomaly.
         few = self.is_category | (self.gap_bins <= 3)
         usual = torch.where(few, squares.nanmean(1), squares.nanquantile(0.7, dim=1)).nan_to_num(1) + 0.01
         typical = ((squares / usual[:, None]).nanmean(2)).nanmedian(1).values.nan_to_num(1).clamp(min=0.05)
-        self.body.critics.usual.copy_((usual * typical[:, None])[:, None])
+        critics = self.body.critics
+        critics.usual.copy_((usual * typical[:, None])[:, None])
+        tails = (squares / critics.usual).nanquantile(0.99, dim=1, keepdim=True).nan_to_num()
+        most = tails.new_tensor([MODE_TAIL if one.mode else TAIL for one in self.codec.columns])
+        critics.power.copy_((most / KNEE).log() / (tails.maximum(most) / KNEE).log())
 
     def surprises(self, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """(rows,) anomaly scores, and (rows, columns) each cell's share of them and its expected value"""
-        scores, squares, expected = self.body.anomalies(rows)
-        return scores, squares / squares.sum(1, keepdim=True).clamp(min=1e-12), self.spread.rows(expected)
+        scores, squares = self.body.anomalies(rows)
+        expected = self.spread.rows(self.body.check(rows)[1])
+        return scores, squares / squares.sum(1, keepdim=True).clamp(min=1e-12), expected
 
     def _by_bin(self, decoded: Tensor) -> Tensor:
         """(rows, bins) → (rows, columns, most bins), padded with logits that count for nothing"""

@@ -147,4 +147,13 @@ class Translator(Writer):
 
         batches = [order[part] for part in fill(lengths[order] * beam, CPU_BATCH if self.runtime.on_cpu else GPU_BATCH)]
         written = list(chain.from_iterable(self.runtime.map(run, batches)))
-        return [" ".join(self.tokenizer.decode(written[place], special=False).split()) for place in np.argsort(order)]
+        return [self._text(written[place]) for place in np.argsort(order)]
+
+    def _text(self, ids: Ids) -> str:
+        """Where the model writes a letter that its vocabulary lacks, as T5's lacks Ä and Ö, the gap must show."""
+        tokenizer, unknown = self.tokenizer, self.tokenizer.unknown_id
+        text = tokenizer.decode([one for one in ids if one == unknown or one not in tokenizer.special_ids])
+        if unknown in ids:
+            self._note("lacks", f"{self.name} wrote characters that its vocabulary lacks. They are shown as \ufffd.")
+            text = text.replace(tokenizer.piece(unknown), "\ufffd")
+        return " ".join(text.split())

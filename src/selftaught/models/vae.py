@@ -83,6 +83,8 @@ class Vae(Maker, Autoencoder):
         )
 
     def _codes(self, count: int, generator: np.random.Generator) -> np.ndarray:
+        if not self.of_table:
+            return super()._codes(count, generator)
         numbers = np.column_stack(
             [
                 generator.standard_normal((count, self.network.body.config.code_size), np.float32),

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ..checkpoints.checkpoint import Checkpoint
+from ..nn.latent import cluster_count
 from ..reports import Exhibit, Rows
 from ..training.budget import Budget
 from .autoencoder_training import SHOWN, AutoencoderTraining
@@ -15,6 +16,8 @@ from .maker import samples_beside_nearest
 from .recipes import signal_flops
 from .table_medium import bin_counts
 from .vae import Vae, log_weights
+
+MOST_CLUSTERED = 5000  # images
 
 
 class VaeTraining(AutoencoderTraining):
@@ -27,7 +30,9 @@ class VaeTraining(AutoencoderTraining):
             size = self.choices.code_size or int(np.clip(len(config.levels), 4, 32))
             return replace(config, bins=bin_counts(self.codec), hidden=hidden, code_size=size)
         pixels = self.store.sample(500)
-        return replace(config, variational=True, two_tone=bool(((pixels < 32) | (pixels > 223)).mean() > 0.8))
+        two_tone = bool(((pixels < 32) | (pixels > 223)).mean() > 0.8)
+        clusters = cluster_count(len(self.store.trained), config.code_size)
+        return replace(config, variational=True, two_tone=two_tone, clusters=clusters)
 
     def default_budget(self, body: Any) -> Budget:
         steps = int(np.clip(40 * len(self.store.trained) / self.step_rows, 1000, 30_000))
@@ -45,7 +50,11 @@ class VaeTraining(AutoencoderTraining):
 
     def conclude(self, checkpoint: Checkpoint) -> tuple[dict[str, Any] | None, list[Exhibit]]:
         scores, exhibits = super().conclude(checkpoint)
-        samples = Vae(checkpoint, self.training.runtime, "").generate(SHOWN, seed=0)
+        model = Vae(checkpoint, self.training.runtime, "")
+        if not self.of_table:  # the prior lags far behind the codes in a short run, and its samples would be grey
+            codes = model.embed_columns(self.store.sample(MOST_CLUSTERED))["embedding"]
+            checkpoint.network.body.clusters.fit(torch.from_numpy(codes), codes)
+        samples = model.generate(SHOWN, seed=0)
         if self.of_table:
             return scores, [Rows("Generated rows", samples), *exhibits]
         return scores, [samples_beside_nearest(samples, self.store.trained), *exhibits]

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from ..ops.linear import drawn
-from .latent import Prior
+from .latent import Clusters, Prior
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,7 @@ class ImageConfig:
     shape: tuple[int, int, int]  # height, width, channels
     code_size: int
     filters: int = 32  # at the finest level
+    clusters: int = 0  # of the codes that new images are drawn from
 
     @property
     def width(self) -> int:
@@ -47,7 +48,7 @@ class ConvolutionalConfig(ImageConfig):
 
 @dataclass(frozen=True)
 class GanConfig(ImageConfig):
-    clusters: int = 1
+    """Its own class, by which a saved folder's network is found."""
 
 
 def from_bytes(images: Tensor) -> Tensor:
@@ -120,6 +121,7 @@ class ConvolutionalAutoencoder(nn.Module):
         pixels = Up(config, hidden) if hidden else nn.Unflatten(1, (channels, height, width))
         self.decoder = nn.Sequential(nn.Linear(config.code_size, inner), pixels)
         self.prior = Prior(config.code_size) if config.variational else None
+        self.clusters = Clusters(config.clusters, config.code_size) if config.variational else None
         self.log_deviation = nn.Parameter(torch.full((), -2.0)) if config.variational and not config.two_tone else None
 
     def encode(self, images: Tensor) -> Tensor:
@@ -137,22 +139,6 @@ class ConvolutionalAutoencoder(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         """From (images, height, width, channels) bytes, as `ImageCodec` gives them"""
         return self.encode(from_bytes(images))[:, : self.config.code_size]
-
-
-class Clusters(nn.Module):
-    """The distribution of a generator's codes: a Gaussian fitted to each cluster of like images."""
-
-    def __init__(self, count: int, size: int) -> None:
-        super().__init__()
-        self.shares, self.means = nn.Parameter(torch.ones(count)), nn.Parameter(torch.zeros(count, size))
-        self.roots = nn.Parameter(torch.zeros(count, size, size))  # of the covariances
-
-    def forward(self, noise: Tensor) -> tuple[Tensor, Tensor]:
-        """(rows, size + 1) normal numbers, of which the last picks the cluster → its mean, and an offset from that"""
-        chosen = torch.searchsorted(self.shares.cumsum(0), torch.special.ndtr(noise[:, -1])).clamp(
-            max=len(self.shares) - 1
-        )
-        return self.means[chosen], (self.roots[chosen] @ noise[:, :-1, None])[..., 0].float()
 
 
 class Generator(nn.Module):
@@ -190,5 +176,5 @@ class Gan(nn.Module):
     def __init__(self, config: GanConfig) -> None:
         super().__init__()
         self.config, self.generator = config, Generator(config)
-        self.clusters = Clusters(config.clusters, config.code_size).requires_grad_(False)
+        self.clusters = Clusters(config.clusters, config.code_size)
         self.discriminator = nn.Sequential(Down(config, 128), nn.Linear(128, 1))

@@ -7,10 +7,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from ..data.column_codec import FURTHEST
 from ..ops.linear import drawn
 from .latent import Prior
 
-FURTHEST = 8.0  # deviations; a network sees no input beyond this, and the error takes the rest
+KNEE = 30.0  # usual errors, past which a column with a heavy tail of its own counts for less
+FREE_DOUBT, DOUBT_WEIGHT = -1.5, 10.0  # the checker's log odds up to which a cell adds nothing to the score
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class DenseConfig:
     bins: tuple[int, ...] = ()  # a VAE gives each column a softmax over this many bins or levels, and a gap
     sparse: bool = False  # codes cannot be negative, so that a penalty can bring most to zero
     critics: int = 6
+    checker: tuple[int, ...] = (64, 64)  # hidden sizes
 
     @property
     def width(self) -> int:
@@ -89,6 +92,7 @@ class Critics(nn.Module):
         self.open = nn.Parameter(torch.ones(members, 1, code), requires_grad=False)
         self.open.data[0, 0, 1:] = 0  # the first has a code of one number, and learns only the main trend
         self.usual = nn.Parameter(torch.ones(members, 1, columns), requires_grad=False)  # squared error, once trained
+        self.power = nn.Parameter(torch.ones(members, 1, columns), requires_grad=False)  # past the knee
 
     def forward(self, features: Tensor) -> Tensor:
         """(members, rows, features) → the same"""
@@ -105,6 +109,7 @@ class DenseAutoencoder(nn.Module):
         self.decoder = Layers(1, [config.code_size, *reversed(config.hidden), sum(config.bins) or features])
         self.prior = Prior(config.code_size) if variational else None
         self.critics = Critics(features, len(config.levels), config.critics)
+        self.checker = Layers(1, [features + len(config.levels), *config.checker, len(config.levels) + features])
 
     def encode(self, rows: Tensor) -> Tensor:
         """(rows, columns) → (rows, code size), followed in a VAE by as many log variances"""
@@ -121,18 +126,24 @@ class DenseAutoencoder(nn.Module):
         """→ (rows, features), or a VAE's (rows, bins) logits"""
         return self.decoder(codes[None])[0]
 
-    def criticise(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        """(members, rows, columns) squared errors, and (members, rows, features) what each critic expected"""
+    def criticise(self, rows: Tensor) -> Tensor:
+        """(members, rows, columns) squared errors"""
         features = self.spread(rows)
         expected = self.critics(features.expand(self.critics.members, -1, -1)).float()
-        return self.spread.by_column((expected - features).square()) * ~rows.isnan(), expected
+        return self.spread.by_column((expected - features).square()) * ~rows.isnan()
 
-    def anomalies(self, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """(rows,) scores, about 1 for a usual row; (rows, columns) their causes; and the expected features"""
-        squares, expected = self.criticise(rows)
-        squares = squares / self.critics.usual
-        scores = (squares.sum(2) / (~rows.isnan()).sum(1).clamp(min=1)).sqrt().mean(0)
-        return scores, squares.mean(0), expected.mean(0)
+    def check(self, rows: Tensor) -> list[Tensor]:
+        """(rows, columns) the log odds that a cell is not its row's own, and (rows, features) the row corrected"""
+        features = self.spread(rows).clamp(-FURTHEST, FURTHEST)
+        outputs = self.checker(torch.cat([features, rows.isnan().to(rows.dtype)], dim=1)[None])[0]
+        return outputs.float().split([rows.shape[1], features.shape[1]], dim=1)
+
+    def anomalies(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """(rows,) scores, about 1 for a usual row, and (rows, columns) their causes"""
+        given, squares = ~rows.isnan(), self.criticise(rows) / self.critics.usual
+        squares = squares.minimum(KNEE * (squares / KNEE) ** self.critics.power) / given.sum(1, True).clamp(min=1)
+        squares = squares + DOUBT_WEIGHT * (self.check(rows)[0] - FREE_DOUBT).relu().square() * given
+        return squares.sum(2).sqrt().mean(0), squares.mean(0)
 
     def forward(self, rows: Tensor) -> Tensor:
         return self.encode(rows)[:, : self.config.code_size]
