@@ -21,6 +21,7 @@ from .signal_training import SignalTraining, principal_components
 from .signals import in_batches
 
 TABLE_ROWS, IMAGE_ROWS = 256, 64  # in a step
+FEWEST_TO_CHECK = 10_000  # rows of numbers alone; with fewer, a checker adds only noise
 SPARSITY = 0.3
 KEPT = 0.95  # of a step's images; leaving out the worst keeps it from learning the anomalies among them
 SHOWN = 12
@@ -53,7 +54,9 @@ class AutoencoderTraining(SignalTraining):
         features = sum(max(count - 1, 1) for count in levels)
         usual = int(np.clip(min(2 * len(levels) // 3, features - 1), 1, 32)) * (1 + sparse)
         hidden = {"tiny": (64,), "small": (128, 128), "base": (512, 512)}[size] if size else (128,)
-        return DenseConfig(levels, self.choices.code_size or usual, () if linear else hidden, sparse=sparse)
+        checker = (64, 64) if any(levels) or len(self.store.trained) >= FEWEST_TO_CHECK else ()
+        code_size = self.choices.code_size or usual
+        return DenseConfig(levels, code_size, () if linear else hidden, sparse=sparse, checker=checker)
 
     def new_body(self) -> Any:
         return (DenseAutoencoder if self.of_table else ConvolutionalAutoencoder)(self.config())

@@ -80,7 +80,8 @@ class TableMedium:
         return torch.lerp(lows, highs, chances[..., 1]).masked_fill(bins == self.gap_bins, torch.nan)
 
     def side_loss(self, rows: Tensor) -> Any:
-        return (self._critics_loss(rows[:CRITIC_ROWS]) + self._checker_loss(rows)) * len(rows)
+        loss = self._critics_loss(rows[:CRITIC_ROWS])
+        return (loss + self._checker_loss(rows) if self.body.config.checker else loss) * len(rows)
 
     def _checker_loss(self, rows: Tensor) -> Tensor:
         """It finds and mends cells that were taken from another row, some of them with the number stretched."""
@@ -103,7 +104,7 @@ class TableMedium:
     @torch.no_grad()
     def settle(self, rows: Tensor) -> None:
         """Measures each critic's usual error in each column, in which units a row's errors are then added up."""
-        squares = self.body.criticise(rows).masked_fill(rows.isnan(), torch.nan)
+        squares = self.body.criticise(rows)[0].masked_fill(rows.isnan(), torch.nan)
         # A column of few values is mostly restored exactly, which would make its every minority an anomaly.
         few = self.is_category | (self.gap_bins <= 3)
         usual = torch.where(few, squares.nanmean(1), squares.nanquantile(0.7, dim=1)).nan_to_num(1) + 0.01
@@ -116,9 +117,8 @@ class TableMedium:
 
     def surprises(self, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """(rows,) anomaly scores, and (rows, columns) each cell's share of them and its expected value"""
-        scores, squares = self.body.anomalies(rows)
-        expected = self.spread.rows(self.body.check(rows)[1])
-        return scores, squares / squares.sum(1, keepdim=True).clamp(min=1e-12), expected
+        scores, causes, expected = self.body.anomalies(rows)
+        return scores, causes / causes.sum(1, keepdim=True).clamp(min=1e-12), self.spread.rows(expected)
 
     def _by_bin(self, decoded: Tensor) -> Tensor:
         """(rows, bins) → (rows, columns, most bins), padded with logits that count for nothing"""

@@ -12,7 +12,7 @@ from ..ops.linear import drawn
 from .latent import Prior
 
 KNEE = 30.0  # usual errors, past which a column with a heavy tail of its own counts for less
-FREE_DOUBT, DOUBT_WEIGHT = -1.5, 10.0  # the checker's log odds up to which a cell adds nothing to the score
+FREE_DOUBT, DOUBT_WEIGHT = -1.3, 6.0  # the checker's log odds up to which a cell adds nothing to the score
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class DenseConfig:
     bins: tuple[int, ...] = ()  # a VAE gives each column a softmax over this many bins or levels, and a gap
     sparse: bool = False  # codes cannot be negative, so that a penalty can bring most to zero
     critics: int = 6
-    checker: tuple[int, ...] = (64, 64)  # hidden sizes
+    checker: tuple[int, ...] = ()  # its hidden sizes, if there is one
 
     @property
     def width(self) -> int:
@@ -109,7 +109,8 @@ class DenseAutoencoder(nn.Module):
         self.decoder = Layers(1, [config.code_size, *reversed(config.hidden), sum(config.bins) or features])
         self.prior = Prior(config.code_size) if variational else None
         self.critics = Critics(features, len(config.levels), config.critics)
-        self.checker = Layers(1, [features + len(config.levels), *config.checker, len(config.levels) + features])
+        if config.checker:
+            self.checker = Layers(1, [features + len(config.levels), *config.checker, len(config.levels) + features])
 
     def encode(self, rows: Tensor) -> Tensor:
         """(rows, columns) → (rows, code size), followed in a VAE by as many log variances"""
@@ -126,11 +127,11 @@ class DenseAutoencoder(nn.Module):
         """→ (rows, features), or a VAE's (rows, bins) logits"""
         return self.decoder(codes[None])[0]
 
-    def criticise(self, rows: Tensor) -> Tensor:
-        """(members, rows, columns) squared errors"""
+    def criticise(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """(members, rows, columns) squared errors, and (members, rows, features) what each critic expected"""
         features = self.spread(rows)
         expected = self.critics(features.expand(self.critics.members, -1, -1)).float()
-        return self.spread.by_column((expected - features).square()) * ~rows.isnan()
+        return self.spread.by_column((expected - features).square()) * ~rows.isnan(), expected
 
     def check(self, rows: Tensor) -> list[Tensor]:
         """(rows, columns) the log odds that a cell is not its row's own, and (rows, features) the row corrected"""
@@ -138,12 +139,19 @@ class DenseAutoencoder(nn.Module):
         outputs = self.checker(torch.cat([features, rows.isnan().to(rows.dtype)], dim=1)[None])[0]
         return outputs.float().split([rows.shape[1], features.shape[1]], dim=1)
 
-    def anomalies(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        """(rows,) scores, about 1 for a usual row, and (rows, columns) their causes"""
-        given, squares = ~rows.isnan(), self.criticise(rows) / self.critics.usual
-        squares = squares.minimum(KNEE * (squares / KNEE) ** self.critics.power) / given.sum(1, True).clamp(min=1)
-        squares = squares + DOUBT_WEIGHT * (self.check(rows)[0] - FREE_DOUBT).relu().square() * given
-        return squares.sum(2).sqrt().mean(0), squares.mean(0)
+    def anomalies(self, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """(rows,) scores, (rows, columns) their causes, and the expected features.
+
+        The score is a mean of fourth powers, so that one wrong cell is not lost among many right ones.
+        """
+        (squares, expected), given = self.criticise(rows), ~rows.isnan()
+        squares, expected = squares / self.critics.usual, expected.mean(0)
+        squares = squares.minimum(KNEE * (squares / KNEE) ** self.critics.power)
+        causes = squares.square().mean(0) / given.sum(1, True).clamp(min=1)
+        if self.config.checker:
+            doubts, expected = self.check(rows)
+            causes = causes + (DOUBT_WEIGHT * (doubts - FREE_DOUBT).relu() * given) ** 4
+        return causes.sum(1) ** 0.25, causes.sqrt(), expected
 
     def forward(self, rows: Tensor) -> Tensor:
         return self.encode(rows)[:, : self.config.code_size]

@@ -56,6 +56,10 @@ def run_report(
 ) -> str:
     sections = [{"title": exhibit.title} | _section(exhibit) for exhibit in exhibits]
     if history:
-        sections.append({"title": "Loss", "chart": charts.loss_curves(history)})
+        remark = "Lower is better. Training and held-out data may be scored differently, so follow each line by itself."
+        checked = any("held_out" in point for point in history["curve"])
+        sections.append(
+            {"title": "Loss", "chart": charts.loss_curves(history)} | ({"remark": remark} if checked else {})
+        )
     values = {"verdict": verdict, "good": good, "figures": figures, "lines": lines, "facts": facts}
     return render("report.html", title=title, sections=sections, **values)
