@@ -17,8 +17,24 @@ def has_fast_bf16():
     return has_bf16()
 
 
+def run_trainer(model, tokenizer, train, test, epochs, rate, start, collate=None):
+    """Grouped by length, with bf16 where the CPU has it → the predictions, and the seconds until it was trained"""
+    import transformers
+
+    with tempfile.TemporaryDirectory() as folder:
+        arguments = transformers.TrainingArguments(
+            folder, num_train_epochs=epochs, learning_rate=rate, warmup_steps=0.1, per_device_train_batch_size=32,
+            per_device_eval_batch_size=8, train_sampling_strategy="group_by_length", bf16=has_fast_bf16(),
+            use_cpu=True, save_strategy="no", report_to=[], disable_tqdm=True,
+        )  # fmt: skip
+        loop = transformers.Trainer(model, arguments, collate, train, None, tokenizer)
+        loop.remove_callback(transformers.PrinterCallback)
+        loop.train()
+        seconds = time.perf_counter() - start
+        return loop.predict(test), seconds
+
+
 def trainer():
-    """`Trainer` as tuned for this task: grouped by length, a high rate, and bf16 where the CPU has it."""
     import transformers
 
     def run(train, test, epochs):
@@ -32,16 +48,7 @@ def trainer():
                 {"input_ids": one, "labels": classes.index(row["category"])} for one, row in zip(ids, rows, strict=True)
             ]
 
-        with tempfile.TemporaryDirectory() as folder:
-            arguments = transformers.TrainingArguments(
-                folder, num_train_epochs=epochs, learning_rate=4e-4, warmup_steps=0.1, per_device_train_batch_size=32,
-                per_device_eval_batch_size=32, train_sampling_strategy="group_by_length", bf16=has_fast_bf16(),
-                use_cpu=True, save_strategy="no", report_to=[], disable_tqdm=True,
-            )  # fmt: skip
-            loop = transformers.Trainer(model, arguments, train_dataset=examples(train), processing_class=tokenizer)
-            loop.remove_callback(transformers.PrinterCallback)
-            loop.train()
-            seconds, result = time.perf_counter() - start, loop.predict(examples(test))
+        result, seconds = run_trainer(model, tokenizer, examples(train), examples(test), epochs, 4e-4, start)
         return seconds, (result.predictions.argmax(1) == result.label_ids).mean()
 
     return run

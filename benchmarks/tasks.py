@@ -1,12 +1,11 @@
 """Every fine-tuning task on a standard set: the defaults beside a tuned `Trainer`."""
 
-import tempfile
 import time
 
 import numpy as np
 
 from .embedding import MINILM
-from .finetuning import has_fast_bf16
+from .finetuning import run_trainer
 from .harness import once, read_rows, table
 
 DISTILBERT = "distilbert/distilbert-base-uncased"
@@ -89,7 +88,6 @@ def _cosines(transformers, tokenizer, base, files):
 
 
 def trainer():
-    """Grouped by length, at a high rate, with bf16 where the CPU has it."""
     import transformers
 
     def run(data, task, epochs):
@@ -98,16 +96,9 @@ def trainer():
         tokenizer = transformers.AutoTokenizer.from_pretrained(base)
         build = {"WNUT-17": _tags, "STS-B": _cosines}.get(task, _classes)
         model, examples, collate, score = build(transformers, tokenizer, base, files)
-        with tempfile.TemporaryDirectory() as folder:
-            arguments = transformers.TrainingArguments(
-                folder, num_train_epochs=epochs, learning_rate=1e-4, warmup_steps=0.1, per_device_train_batch_size=32,
-                per_device_eval_batch_size=8, train_sampling_strategy="group_by_length", bf16=has_fast_bf16(),
-                use_cpu=True, save_strategy="no", report_to=[], disable_tqdm=True,
-            )  # fmt: skip
-            loop = transformers.Trainer(model, arguments, collate, list(examples(files[0])), None, tokenizer)
-            loop.remove_callback(transformers.PrinterCallback)
-            loop.train()
-            return time.perf_counter() - start, score(loop.predict(list(examples(files[1]))))
+        train, test = (list(examples(file)) for file in files)
+        result, seconds = run_trainer(model, tokenizer, train, test, epochs, 1e-4, start, collate)
+        return seconds, score(result)
 
     return run
 

@@ -100,3 +100,7 @@ def test_an_image_past_the_limit_is_refused_before_it_is_decoded(tmp_path):
     np.save(tmp_path / "objects.npy", np.array([Image.new("L", (1, 1)), None], dtype=object))
     with pytest.raises(UserError, match="not a NumPy file of numbers"):
         read(tmp_path / "objects.npy")
+
+
+def test_full_width_digits_are_digits():
+    assert encoded({"price": ["１，２００．５", "3", "－４"]}) == {"price": [1200.5, 3, -4]}

@@ -19,6 +19,7 @@ from .table import Table, cell_text
 GAPS = frozenset({"", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "?", "-", "–", "—", ".", "<na>", "\\n"})
 EPOCH = datetime.datetime(1970, 1, 1)
 
+_NARROW = str.maketrans("０１２３４５６７８９．，－＋％￦−", "0123456789.,-+%₩-")  # as Korean keyboards can type them
 _DECORATION = re.compile(r"[\s'’$€£¥₩%]|원$")
 _NUMBERS = {
     mark: re.compile(
@@ -42,7 +43,7 @@ def number(cell: Any, decimal: str) -> float:
     """NaN for anything that is not a number with this decimal mark."""
     if isinstance(cell, float):
         return cell
-    text = _DECORATION.sub("", cell_text(cell)).replace("−", "-")
+    text = _DECORATION.sub("", cell_text(cell).translate(_NARROW))
     if not isinstance(cell, str):
         decimal = "."
     if text.startswith("(") and text.endswith(")"):  # an accountant's minus
