@@ -87,9 +87,8 @@ class Answer(Task):
 
     def truths(self, rows: list[Any], cells: list[Any], table: Table, column: str) -> list[Any]:
         def place(context: str, text: str, start: Any) -> int:
-            return (
-                start if type(start) is int and start >= 0 and context.startswith(text, start) else context.find(text)
-            )
+            start = cell_text(start).strip()
+            return int(start) if start.isdecimal() and context.startswith(text, int(start)) else context.find(text)
 
         truths, lost = list[Any](), 0
         for (_, context), cell in zip(rows, cells, strict=True):
