@@ -83,7 +83,7 @@ def test_two_nodes_survive_a_killed_worker(tmp_path, budget):
             time.sleep(0.05)
         worker = Path(f"/proc/{nodes[1].pid}/task/{nodes[1].pid}/children").read_text().split()[0]
         os.kill(int(worker), signal.SIGKILL)
-        assert [node.wait(150) for node in nodes] == [0, 0]
+        assert [node.wait(100) for node in nodes] == [0, 0]
     finally:
         for node in nodes:
             node.terminate()

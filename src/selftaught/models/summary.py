@@ -68,5 +68,8 @@ def verdict(record: dict[str, Any]) -> list[str]:
         lines.append(f"Latent units in use: {scores['active_units']} of {scores['code_size']}")
     if baseline_wins(scores):
         remedy = MORE_LABELS if "task" in record["request"] else "Train for longer, or on more data."
+        history = record.get("history", {})
+        if "task" not in record["request"] and 0 < (history.get("kept_step") or 0) < history["steps"]:
+            remedy = "More data would help; more time would not."
         lines.append(f"The baseline wins here. {remedy}")
     return lines + warnings

@@ -3,6 +3,8 @@
 import atexit
 import contextlib
 import os
+import time
+import uuid
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -21,6 +23,24 @@ class _Objective(nn.Module):
         return (self.weights[0].sum() * 0, 0) if batch[0] is None else self.objective(batch[0])
 
 
+def _fresh(store: Any, rank: int, size: int) -> Any:
+    """A part of the store that no earlier attempt has used.
+
+    torchrun keeps one store through restarts, so the dead workers' addresses are still in it, and its count of
+    restarts differs from node to node. The first rank answers each other's random name with its own.
+    """
+    name = uuid.uuid4().hex
+    if rank:
+        store.set(f"name {rank}", name)
+        name = store.get(name).decode()
+    store.add(f"joined {name}", 1)
+    while not rank and store.add(f"joined {name}", 0) < size:
+        for other in range(1, size):
+            store.set(store.get(f"name {other}").decode(), name)
+        time.sleep(0.05)
+    return distributed.PrefixStore(name, store)
+
+
 class Team:
     def __init__(self, device: torch.device) -> None:
         self.device = device
@@ -31,7 +51,9 @@ class Team:
         ):
             if device.type == "cuda":
                 torch.cuda.set_device(device)
-            distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+            store, rank, size = next(distributed.rendezvous("env://"))
+            backend = "nccl" if device.type == "cuda" else "gloo"
+            distributed.init_process_group(backend, store=_fresh(store, rank, size), rank=rank, world_size=size)
             atexit.register(distributed.destroy_process_group)
         joined = distributed.is_available() and distributed.is_initialized()
         self.rank, self.size = (distributed.get_rank(), distributed.get_world_size()) if joined else (0, 1)
