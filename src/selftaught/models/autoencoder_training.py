@@ -22,7 +22,7 @@ from .signals import in_batches
 
 TABLE_ROWS, IMAGE_ROWS = 256, 64  # in a step
 FEWEST_TO_CHECK = 10_000  # rows of numbers alone; with fewer, a checker adds only noise
-SPARSITY = 0.3
+SPARSITY, NARROW = 0.3, 3
 KEPT = 0.95  # of a step's images; leaving out the worst keeps it from learning the anomalies among them
 SHOWN = 12
 
@@ -47,9 +47,9 @@ class AutoencoderTraining(SignalTraining):
         if not self.of_table:
             usual = (32 if math.prod(self.codec.shape) < 2000 else 64) * (1 + sparse)
             filters = FILTERS[size or ("tiny" if self.kind == "autoencoder" else "small")]
-            return ConvolutionalConfig(
-                self.codec.shape, self.choices.code_size or usual, filters, hidden=256 * (not linear), sparse=sparse
-            )
+            code_size = self.choices.code_size or usual
+            dense = {"hidden": 0} if linear else {"folds": 2 * (code_size <= NARROW)}
+            return ConvolutionalConfig(self.codec.shape, code_size, filters, sparse=sparse, **dense)
         levels = tuple(len(one.levels) + bool(one.levels) for one in self.codec.columns)
         features = sum(max(count - 1, 1) for count in levels)
         usual = int(np.clip(min(2 * len(levels) // 3, features - 1), 1, 32)) * (1 + sparse)

@@ -41,6 +41,7 @@ class ImageConfig:
 @dataclass(frozen=True)
 class ConvolutionalConfig(ImageConfig):
     hidden: int = 256  # 0 for a linear autoencoder, which has no convolution either
+    folds: int = 0  # more dense layers on each side, which a very narrow code needs
     variational: bool = False
     two_tone: bool = False  # pixels are ink or paper, so a VAE's likelihood is Bernoulli's and not Gauss's
     sparse: bool = False
@@ -88,6 +89,15 @@ class Double(nn.Module):
         return doubled if doubled.shape[2:] == self.grid else doubled[:, :, : self.grid[0], : self.grid[1]]
 
 
+class Fold(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.dense = nn.Linear(width, width)
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        return hidden + self.dense(_lit(hidden))
+
+
 class Down(nn.Module):
     def __init__(self, config: ImageConfig, hidden: int) -> None:
         super().__init__()
@@ -117,9 +127,11 @@ class ConvolutionalAutoencoder(nn.Module):
         super().__init__()
         self.config, (height, width, channels), hidden = config, config.shape, config.hidden
         inner, outputs = hidden or height * width * channels, config.code_size * (1 + config.variational)
-        self.encoder = nn.Sequential(Down(config, hidden) if hidden else nn.Flatten(), nn.Linear(inner, outputs))
+        folds = [[Fold(inner) for _ in range(config.folds)] for _ in range(2)]
+        first = Down(config, hidden) if hidden else nn.Flatten()
+        self.encoder = nn.Sequential(first, *folds[0], nn.Linear(inner, outputs))
         pixels = Up(config, hidden) if hidden else nn.Unflatten(1, (channels, height, width))
-        self.decoder = nn.Sequential(nn.Linear(config.code_size, inner), pixels)
+        self.decoder = nn.Sequential(nn.Linear(config.code_size, inner), *folds[1], pixels)
         self.prior = Prior(config.code_size) if config.variational else None
         self.clusters = Clusters(config.clusters, config.code_size) if config.variational else None
         self.log_deviation = nn.Parameter(torch.full((), -2.0)) if config.variational and not config.two_tone else None
