@@ -14,6 +14,7 @@ ROWS = [
     *(from_scratch.shakespeare, from_scratch.multi30k),
     *(tasks.tasks, tasks.imdb, tasks.squad, elmo.elmo, elmo.elmo_speed),
     *(tables.anomalies, tables.gaps, tables.synthetic, images.codes, images.likelihood, images.faces),
+    images.variety,
     *(commands.verbs, commands.scale, commands.two_workers),
     gpu.gpu,
 ]

@@ -13,10 +13,8 @@ def codes(data, rounds):
 
     train, test = (dict(np.load(data / f"mnist/{part}.npz")) for part in ("train", "test"))
     flat = [part["images"].reshape(-1, 784) / np.float32(255) for part in (train, test)]
-    pca, (wide, narrow) = (
-        PCA(30).fit(flat[0]),
-        (selftaught.train("autoencoder", train, code_size=size, minutes=1) for size in (30, 2)),
-    )
+    pca, wide = PCA(30).fit(flat[0]), selftaught.train("autoencoder", train, code_size=30, minutes=1)
+    narrow = selftaught.train("autoencoder", train, code_size=2)
     neighbours = KNeighborsClassifier(5).fit(narrow.embed(train), train["labels"])
     chosen = np.random.default_rng(0).permutation(len(flat[0]))[:500]
     few = {name: array[chosen] for name, array in train.items()}
@@ -31,7 +29,7 @@ def codes(data, rounds):
         ["5 nearest neighbours on 2 numbers", f"{neighbours.score(narrow.embed(test), test['labels']):.1%}", ""],
         ["fine-tuned on 500 labels", f"{tuned:.1%}", f"not pretrained: {scratch:.1%}"],
     ]
-    table("MNIST, a minute for each autoencoder", ["", "selftaught", "beside"], rows)
+    table("Autoencoders on MNIST", ["", "selftaught", "beside"], rows)
 
 
 def likelihood(data, rounds):
@@ -54,3 +52,14 @@ def faces(data, rounds):
             [kind, f"{scores['frechet_distance']:.0f}", f"{scores['precision']:.2f}", f"{scores['recall']:.2f}"]
         )
     table("LFW faces after 5 minutes", ["", "Fréchet distance", "precision", "recall"], rows)
+
+
+def variety(data, rounds):
+    """The distance from a sample to its nearest other, as a share of that among real images."""
+    import selftaught
+
+    rows = []
+    for source in ("lfw_faces/train.npz", "orl_faces/faces.npz", "mnist/train.npz"):
+        models = (selftaught.train("gan", data / source, minutes=0.5, seed=seed) for seed in range(3))
+        rows.append([source, *(f"{model.record['held_out']['variety']:.2f}" for model in models)])
+    table("A GAN's variety after half a minute", ["", "seed 0", "seed 1", "seed 2"], rows)
