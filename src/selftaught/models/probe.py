@@ -16,6 +16,7 @@ from ..ops import Layout
 
 # scikit-learn's C, for vectors scaled to length 1
 USUAL_STRENGTH, STRONGER, WEAKER = 10.0, (30.0, 100.0, 300.0), (3.0, 1.0, 0.3)
+SURER = (1.0, 1.2, 1.45, 1.75, 2.1)  # factors on the logits
 Loss = Callable[[Tensor, np.ndarray, Layout], tuple[Tensor, float]]
 
 
@@ -77,20 +78,21 @@ def best_strength(sample: Sample, strata: np.ndarray, loss: Loss, outputs: int, 
     probes: list[Any] = [None] * len(splits)
 
     @cache
-    def held_out_loss(strength: float) -> float:
+    def held_out_losses(strength: float) -> list[float]:
         probes[:] = (
             Probe.fit(own, loss, outputs, strength, start) for (own, _), start in zip(splits, probes, strict=True)
         )
-        tests = zip(probes, splits, strict=True)
-        return sum(
-            float(loss(torch.from_numpy(probe(one.vectors)), one.targets, one.units)[0]) for probe, (_, one) in tests
-        )
+        tests = [(torch.from_numpy(probe(one.vectors)), one) for probe, (_, one) in zip(probes, splits, strict=True)]
+        return [
+            sum(float(loss(factor * logits, one.targets, one.units)[0]) for logits, one in tests) for factor in SURER
+        ]
 
     # Outwards from the usual best, since weak probes are all alike and noise would decide among them.
+    # A stronger one must be more than surer of itself, which calibration sees to anyway.
     best = USUAL_STRENGTH
-    for others in ([one for one in STRONGER if one <= most], WEAKER):
+    for others, factors in (([one for one in STRONGER if one <= most], len(SURER)), (WEAKER, 1)):
         for strength in others:
-            if held_out_loss(best) <= held_out_loss(strength):
+            if min(held_out_losses(best)[:factors]) <= min(held_out_losses(strength)[:factors]):
                 break
             best = strength
         if best != USUAL_STRENGTH:
