@@ -1,7 +1,7 @@
 """Streaming results to a file, and facts to the terminal."""
 
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,11 +16,13 @@ def show(text: str) -> None:
     print(printable(text), flush=True)
 
 
-def load_briefly(model: str, options: dict[str, Any], tokens: float = 0) -> Any:
-    """Loads a model for one job of about this many tokens. A small one runs in plain fp32."""
+def load_briefly(model: str, options: dict[str, Any], sample: Sequence[str] = (), times: float = 0) -> Any:
+    """Loads a model for one job, of this many `times` the sample. A small one runs in plain fp32."""
     loaded = api.load(model, **take(options, *MACHINE))
-    weights = sum(one.numel() for name, one in loaded.network.body.named_parameters() if "embeddings" not in name)
-    loaded.runtime.fit_to_job(2 * weights * tokens)
+    if loaded.checkpoint.reads_text:
+        weights = sum(one.numel() for name, one in loaded.network.body.named_parameters() if "embeddings" not in name)
+        tokens = sum(len(ids) + 2 for ids in loaded.tokenizer.encode(sample)) if sample else 0
+        loaded.runtime.fit_to_job(2 * weights * tokens * times)
     return loaded
 
 
@@ -75,9 +77,10 @@ def _results(name: str, verb: RowVerb, table: Any, options: dict[str, Any]) -> I
     """Each batch with its results. The model loads only once the place for them is known to be sound."""
     from ..models.inputs import announce
 
-    sample = next(table.strings(table.columns, 256))
-    tokens = len(table) * sum(len("".join(row)) / 3 + 2 for row in sample) / len(sample)
-    model = load_briefly(name, options, tokens * verb.passes)
+    sample = [
+        " ".join(row)[:10_000].encode(errors="replace").decode() for row in next(table.strings(table.columns, 32))
+    ]
+    model = load_briefly(name, options, sample, verb.passes * len(table) / len(sample))
     getattr(model, verb.name)  # a model that it does not suit says which verbs do
     if not hasattr(model, verb.method):
         raise UserError(f"--words needs a model of text, and {name} is {model.noun}.")
