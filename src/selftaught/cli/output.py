@@ -75,11 +75,11 @@ def row_by_row(name: str, verb: RowVerb, data: list[Path], out: Path | None, opt
 
 def _results(name: str, verb: RowVerb, table: Any, options: dict[str, Any]) -> Iterator[tuple[dict, dict]]:
     """Each batch with its results. The model loads only once the place for them is known to be sound."""
+    from ..data.table import cell_text
     from ..models.inputs import announce
 
-    sample = [
-        " ".join(row)[:10_000].encode(errors="replace").decode() for row in next(table.strings(table.columns, 32))
-    ]
+    rows = zip(*table.sample(32, 5000).values(), strict=True)
+    sample = [" ".join(map(cell_text, row))[:10_000].encode(errors="replace").decode() for row in rows]
     model = load_briefly(name, options, sample, verb.passes * len(table) / len(sample))
     getattr(model, verb.name)  # a model that it does not suit says which verbs do
     if not hasattr(model, verb.method):
