@@ -96,9 +96,9 @@ def test_the_map_can_be_hovered_searched_filtered_and_zoomed(visit):
     tab.wait_for_selector("body[data-ready='4']")
 
 
-def test_a_map_keeps_like_rows_together(table_autoencoder):
-    rows = shop(150)
-    points, items = table_autoencoder.map(rows, label="price").points, np.array([row["item"] for row in rows])
+def test_a_map_keeps_like_rows_together():
+    rows, model = shop(150), selftaught.train("autoencoder", shop(1500), code_size=3)  # with 2 there is no t-SNE
+    points, items = model.map(rows, label="price").points, np.array([row["item"] for row in rows])
     nearest = (np.linalg.norm(points[:, None] - points, axis=2) + 1e9 * np.eye(150)).argmin(1)
     assert (items[nearest] == items).mean() > 0.9
 

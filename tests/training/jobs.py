@@ -26,6 +26,15 @@ def run(kind, base, out=None, **options):
     return selftaught.train(kind, DATA[kind], out, size="tiny", **options)
 
 
+def run_apart(kind, base, out):
+    """In a new process. The one that compiles a kernel rounds differently from those that load it."""
+    process = PROCESSES.Process(target=run, args=(kind, base, out), kwargs={"resume": True})
+    process.start()
+    process.join()
+    assert process.exitcode == 0
+    return selftaught.load(out)
+
+
 def run_saving_often(kind, base, out, started):
     """It saves at every step, so that a kill is likely to land in the middle of a save."""
     from selftaught.training.loop import Loop

@@ -19,7 +19,8 @@ import selftaught
 @pytest.mark.parametrize("kills", [1, pytest.param(7, marks=pytest.mark.large)])
 @pytest.mark.parametrize("kind", jobs.KINDS)
 def test_random_kills_lose_nothing(base, tmp_path, kind, kills):
-    chance, unbroken, landed = random.Random(kind), jobs.run(kind, base.name), 0
+    jobs.run(kind, base.name)  # compiles the kernels
+    chance, unbroken, landed = random.Random(kind), jobs.run_apart(kind, base.name, tmp_path / "unbroken"), 0
     for attempt in range(10 * kills):
         out, started = tmp_path / str(attempt), jobs.PROCESSES.Event()
         process = jobs.PROCESSES.Process(target=jobs.run_saving_often, args=(kind, base.name, out, started))
@@ -29,7 +30,7 @@ def test_random_kills_lose_nothing(base, tmp_path, kind, kills):
         process.kill()
         process.join()
         assert selftaught.load(out).kind == unbroken.kind
-        assert jobs.same_weights(jobs.run(kind, base.name, out, resume=True), unbroken)
+        assert jobs.same_weights(jobs.run_apart(kind, base.name, out), unbroken)
         if (landed := landed + (process.exitcode == -signal.SIGKILL)) == kills:
             return
     pytest.fail("Every run finished before its kill.")
