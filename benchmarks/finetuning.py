@@ -12,9 +12,12 @@ TARGET = 0.92
 
 
 def has_fast_bf16():
-    from selftaught.ops.runtime import has_bf16
+    """Wider than the product's own check: peers also get bf16 on Arm."""
+    import torch
 
-    return has_bf16()
+    return torch.ops.mkldnn._is_mkldnn_bf16_supported() and any(
+        torch.cpu.get_capabilities().get(flag) for flag in ("avx512_bf16", "amx_bf16", "bf16")
+    )
 
 
 def run_trainer(model, tokenizer, train, test, epochs, rate, start, collate=None):

@@ -48,8 +48,8 @@ class AutoencoderTraining(SignalTraining):
             usual = (32 if math.prod(self.codec.shape) < 2000 else 64) * (1 + sparse)
             filters = FILTERS[size or ("tiny" if self.kind == "autoencoder" else "small")]
             code_size = self.choices.code_size or usual
-            hidden_size, folds = (0, 0) if linear else (256, 2 * (code_size <= NARROW))
-            return ConvolutionalConfig(self.codec.shape, code_size, filters, 0, hidden_size, folds, sparse=sparse)
+            config = ConvolutionalConfig(self.codec.shape, code_size, filters, sparse=sparse)
+            return replace(config, hidden=0) if linear else replace(config, folds=2 * (code_size <= NARROW))
         levels = tuple(len(one.levels) + bool(one.levels) for one in self.codec.columns)
         features = sum(max(count - 1, 1) for count in levels)
         usual = int(np.clip(min(2 * len(levels) // 3, features - 1), 1, 32)) * (1 + sparse)
