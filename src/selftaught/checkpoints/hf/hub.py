@@ -15,6 +15,7 @@ from .family import Unusable
 
 CONFIG = "config.json"
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
+MAX_TIMEOUT = 2_000_000  # seconds; more, as some set to mean "never", overflows the selector that httpx2 waits on
 
 
 def locate(name: str) -> Path:
@@ -26,7 +27,7 @@ def locate(name: str) -> Path:
             raise UserError(f"There is no model folder {name!r}. Check the path.")
         from huggingface_hub import try_to_load_from_cache
 
-        with _hub_errors(name):
+        with _asking_hub(name):
             cached = try_to_load_from_cache(name, CONFIG)
             folder = Path(cached).parent if isinstance(cached, str) else _start_snapshot(name)
     if not (folder / CONFIG).is_file():
@@ -41,7 +42,7 @@ def fetch(name: str, folder: Path, files: Collection[str]) -> bool:
     """
     paths = [inside(folder, file) for file in files]
     if folder != Path(name):
-        with _hub_errors(name):
+        with _asking_hub(name):
             _download(name, folder, files)
     return any(path.is_file() for path in paths)
 
@@ -114,7 +115,10 @@ def _listing(name: str, snapshot: Path) -> set[str]:
 
 
 @contextmanager
-def _hub_errors(name: str) -> Iterator[None]:
+def _asking_hub(name: str) -> Iterator[None]:
+    from huggingface_hub import constants
+
+    constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, MAX_TIMEOUT)
     try:
         yield
     except Exception as error:  # which kinds depends on the hub library's HTTP client
