@@ -54,7 +54,7 @@ def ours():
         )
         seconds, losses = time.perf_counter() - start, []
         for inputs, labels in validation(model.tokenizer, folder):
-            logits = model._head("lm_head", model._hidden(Batch.of(inputs))[labels.ravel() >= 0])
+            logits = model.head_logits("lm_head", model._hidden(Batch.of(inputs))[labels.ravel() >= 0])
             losses.append(
                 torch.nn.functional.cross_entropy(logits, torch.tensor(labels[labels >= 0]), reduction="none")
             )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack, cast
 
@@ -90,9 +91,11 @@ def train(
 @documented
 def finetune(
     model: Model | Place,
-    data: Data,
+    data: Data = None,
     out: Place | None = None,
     *,
+    unlabelled: Data = None,
+    classes: Place | Sequence[str] | Mapping[str, str] | None = None,
     minutes: float | None = None,
     steps: int | None = None,
     epochs: float | None = None,
@@ -108,6 +111,8 @@ def finetune(
 ) -> AnyModel:
     """Teaches a pretrained model a task from labelled rows. The model given is left as it was.
 
+    A classifier also learns from `unlabelled` rows, from rows whose label is blank, and from the names of its classes.
+    `classes` is a file, a list of names, or a dict from each name to a description; with it, no label is needed.
     A model that has a task already keeps what it knows and adds to it, unless `new_task`.
     """
     options = Options.among(locals())
@@ -115,8 +120,14 @@ def finetune(
         raise UserError("`label` is the name of a column. Put the labels in the data, as in {'text': X, 'label': y}.")
     if model is None:
         raise UserError("A model is a folder, a name on the hub, or a loaded one, not None.")
-    trainer = "trainers.finetune.trainer:FineTuner"
-    return _run(trainer, model, data, out, Budget(minutes, steps, epochs), options, **run)
+    if data is None and classes is None:
+        raise UserError("There is nothing to learn from. Give labelled rows, or --classes.")
+    if classes is not None and (task not in (None, "classify") or label_sep):
+        raise UserError("--classes is for a classifier with one label a row. Leave it out.")
+    if data is None:
+        data, unlabelled = {"text": []} if unlabelled is None else unlabelled, None
+    trainer = "trainers.finetune.choice:trainer_for"
+    return _run(trainer, model, data, out, Budget(minutes, steps, epochs), options, unlabelled, classes, **run)
 
 
 def _run(
@@ -126,8 +137,11 @@ def _run(
     out: Place | None,
     budget: Budget,
     options: Options,
+    unlabelled: Data = None,
+    classes: Data = None,
     **run: Unpack[RunKeywords],
 ) -> AnyModel:
+    from .data.classes import read_classes
     from .data.reading import as_paths, read
     from .data.table import ReadOptions
 
@@ -152,12 +166,14 @@ def _run(
     with terminations_as_interrupts():
         table = read(as_paths(data), reading)  # before the slow imports, so that a wrong path fails at once
         valid_table = None if valid is None else read(as_paths(valid), reading)
+        pool = None if unlabelled is None else read(as_paths(unlabelled), reading)
+        descriptions = {} if classes is None else read_classes(classes)
 
         from .metrics.verdict import verdict
         from .trainers.driver import Base
         from .trainers.session import Dataset, open_session
 
-        dataset = Dataset(table, valid_table, text or None, ignore)
+        dataset = Dataset(table, valid_table, text or None, ignore, pool, descriptions)
         with open_session(dataset, budget, int(seed), machine, out, resume, overwrite) as session:
             checkpoint = resolve(trainer)(session, options, None if base is None else Base(*_open(base))).run()
             for line in verdict(checkpoint.record):

@@ -107,6 +107,7 @@ TASKS = {
 VERBS = (
     "predict",
     "predict_proba",
+    "suggest",
     "embed",
     "fill",
     "follows",

@@ -95,6 +95,10 @@ OPTIONS = {
     "task": _choice(
         "|".join(name for name, task in TASKS.items() if task.choosable), "Inferred where the labels make it plain."
     ),
+    "unlabelled": Option(list[Path], "DATA", "A classifier also learns from these rows; may be repeated."),
+    "classes": Option(Path, "FILE", "A class on each line, then optionally a tab and a description."),
+    "top": Option(int, "N", "Give a classifier's N likeliest labels."),
+    "recheck": Option(bool, None, "Give the labelled rows instead, the likeliest mistake first."),
     "label_sep": Option(str, "TEXT", "What stands between the labels of a row that has several."),
     "words": Option(bool, None, "A vector for each word, in its context."),
     "freeze": Option(bool, None, "Train only the head, on frozen vectors."),
@@ -141,7 +145,7 @@ _ARGUMENTS = {
     "second": "The text that may come after it.",
     "prompts": "The start of a text, or a list of them.",
     "stream": "Give one prompt's continuation piece by piece, as it is written.",
-    "n": "How many to make.",
+    "n": "How many.",
     "samples": "Images, as `generate` gives them.",
     "gaps_only": "Fill in only the missing values.",
     "folder": "Where to write it.",

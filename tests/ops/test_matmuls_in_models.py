@@ -54,7 +54,7 @@ def test_an_elmo_s_words_ignore_their_batch(forced, elmo):
 def test_logits_are_not_rounded_to_ties(forced, classifier, gpt):
     for trained, name in [(classifier, "classes"), (gpt, "lm_head")]:
         model = selftaught.load(trained.name, precision=forced[0], device="cpu")
-        logits = model._head(name, torch.randn(200, model.info()["config"]["width"]))
+        logits = model.head_logits(name, torch.randn(200, model.info()["config"]["width"]))
         assert (logits != logits.bfloat16().float()).float().mean() > 0.9
 
 

@@ -84,15 +84,51 @@ def train(
 
 
 @app.command()
-@flags("label", "task", "label_sep", "freeze", "new_task", "truncate", "lr", "batch_size", *TRAINING, *DATA, *MACHINE)
-def finetune(model: Model, data: Data, out: Folder, **options: Any) -> None:
+@flags("recheck", "label", "seed", "overwrite", *DATA, *MACHINE)
+def suggest(
+    model: Model,
+    data: Data,
+    count: Annotated[
+        int | None, typer.Option("-n", metavar="N", min=1, help="How many rows: by default 100, or all to recheck.")
+    ] = None,
+    out: Result = None,
+    **options: Any,
+) -> None:
+    """Choose the rows most worth labelling or, with --recheck, the labels most likely to be wrong."""
+    rows.write_suggestions(model, data, count, out, options)
+
+
+@app.command()
+@flags(
+    "unlabelled",
+    "classes",
+    "label",
+    "task",
+    "label_sep",
+    "freeze",
+    "new_task",
+    "truncate",
+    "lr",
+    "batch_size",
+    *TRAINING,
+    *DATA,
+    *MACHINE,
+)
+def finetune(
+    model: Model,
+    out: Folder,
+    data: Annotated[
+        list[Path] | None, typer.Argument(metavar="DATA...", help="Labelled rows. With --classes there need be none.")
+    ] = None,
+    **options: Any,
+) -> None:
     """Teach a pretrained model a task from labelled rows."""
-    api.finetune(model, data, out, **options)
+    api.finetune(model, data or None, out, **options)
     log.info(f"Next: selftaught predict {shlex.quote(str(out))} NEW.csv --out answers.csv")
 
 
 @app.command()
-@flags("truncate", "overwrite", *DATA, *MACHINE)
+@flags("top", "truncate", "overwrite", *DATA, *MACHINE)
 def predict(model: Model, data: Data, out: Result = None, **options: Any) -> None:
     """A fine-tuned model's answer for each row, with probabilities."""
     rows.write(model, "predict", data, out, options)

@@ -69,6 +69,7 @@ def abridged(facts: Json) -> Json:
         "published",
         "adds",
         "reads_text",
+        "classes",
     )
     return {
         name: abridged(value) if isinstance(value, dict) else value
@@ -85,10 +86,22 @@ def _value(value: object) -> str:
     return f"{value:,}" if type(value) is int else str(value)
 
 
+def _table(rows: dict[str, Json], indent: str) -> list[str]:
+    """A line of numbers for each name. The name comes last, where its width cannot disturb the columns."""
+    header = "".join(f"{column:>10}" for column in next(iter(rows.values()), ()))
+    numbers = (
+        "".join(f"{number:10,}" if type(number) is int else f"{number:10.3f}" for number in row.values())
+        for row in rows.values()
+    )
+    return [indent + header, *(f"{indent}{line}  {name}" for line, name in zip(numbers, rows, strict=True))]
+
+
 def outline(facts: Json, indent: str = "") -> str:
     lines = []
     for name, value in facts.items():
-        if isinstance(value, dict):
+        if name == "classes":
+            lines += [f"{indent}{name}:", *_table(value, indent + "  ")]
+        elif isinstance(value, dict):
             lines += [f"{indent}{name}:", outline(value, indent + "  ")]
         else:
             lines.append(f"{indent}{name}: {_value(value)}")

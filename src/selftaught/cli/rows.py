@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -62,6 +63,27 @@ def write_reconstructions(name: str, data: list[Path], out: Path | None, options
     images = (results["reconstruction"] for _, results in batches)
     write_images(out, images, table.column(column), table.paths, **overwrite)
     _log_written(table, out)
+
+
+def write_suggestions(name: str, data: list[Path], count: int | None, out: Path | None, options: Flags) -> None:
+    from ..data.images.sources import named_from
+    from ..data.writing import open_writer
+
+    table = _read(data, options)
+    if out is not None and out.suffix.lower() in (".npy", ".txt"):
+        raise UserError("`suggest` writes a table. End --out in .csv, .tsv, .xlsx, .jsonl or .parquet.")
+    with open_writer(
+        out, replace(table, length=min(len(table), count or len(table))), **take(options, "overwrite")
+    ) as writer:
+        sheet = _load(name, table, options, BATCH_ROWS, passes=1)[0].suggest(table, count, **options)
+        inputs = {column: sheet.pop(column) for column in table.columns}
+        if out is not None:
+            inputs = {column: [named_from(cell, out.parent) for cell in cells] for column, cells in inputs.items()}
+        writer.write(inputs, sheet)
+    if out is not None:
+        log.info(f"Wrote {counted(len(inputs[table.columns[0]]), 'row')} to {out}")
+        if not options.get("recheck"):
+            log.info("Next: fill in as many labels as you like, and give the file to `selftaught finetune`")
 
 
 def _read(data: list[Path], options: Flags) -> Table:

@@ -28,6 +28,8 @@ _ID_NAME = re.compile(
 _NUMBER = re.compile(r"[-+−]?[.,]?\d[\d.,]*(e[-+]?\d+)?%?", re.IGNORECASE)
 # Numbers, dates, addresses and codes such as "A-1042".
 _NOT_WORDS = re.compile(r"[\W\d_TZ]*([AP]M)?|\w+://\S+|\S+@\S+|[!-~]*\d[!-~]*")
+_MIN_LABEL_SAMPLE = 100
+_MAX_SCANNED_COLUMNS = 5
 _SENTENCE_BYTES = 30  # names, places and titles are shorter
 
 
@@ -59,7 +61,7 @@ def text_columns(
         return columns
     sample = _text_sample(table, columns)
     named = [column for column in columns if _TEXT_NAME.fullmatch(name_key(column))]
-    textual = [column for column in _with_words(sample) if not _LABEL_NAME.fullmatch(name_key(column))]
+    textual = [column for column in _with_words(sample) if not is_label_name(column)]
     pair = _named_as_pair(textual)
     if pairs and pair:
         return pair
@@ -137,9 +139,13 @@ def label_column(
     if table.plain or not columns:
         raise UserError(f"{table.name} has no column of labels. Give a table with a text and a label per row.")
     sample = _text_sample(table, columns)
+    for column in columns:
+        is_sparse = len(sample[column]) < _MIN_LABEL_SAMPLE  # a sample can miss a few labels among many rows
+        if is_sparse and (len(columns) <= _MAX_SCANNED_COLUMNS or is_label_name(column)):
+            sample[column] = _filled_texts(table.filled_sample(column)[column])
     lists = [column for column, cells in table.head().items() if any(isinstance(cell, list) for cell in cells)]
     filled = [column for column in columns if sample[column] or column in lists or not len(table)]
-    named = [column for column in filled if _LABEL_NAME.fullmatch(name_key(column))]
+    named = [column for column in filled if is_label_name(column)]
     others = [column for column in filled if not is_id(column)]
     repeating = [column for column in others if _are_repeated(sample[column])]
     # In a handful of rows no label need repeat.
@@ -147,6 +153,8 @@ def label_column(
     numeric = [column for column in others if sample[column] and all(map(is_number, sample[column]))]
     scores = [column for column in numeric if _SCORE_NAME.fullmatch(name_key(column))]
     found = named or repeating or scores
+    if not found and (empty := [column for column in columns if is_label_name(column)]):
+        raise UserError(f"{table.name} has no labels in {empty[0]!r} yet. Fill some in.")
     if not found and len(others) == 1:
         found = short or numeric
     if len(found) == 1:
@@ -183,6 +191,10 @@ def is_id(column: str) -> bool:
     return _ID_NAME.fullmatch(name_key(column)) is not None
 
 
+def is_label_name(column: str) -> bool:
+    return _LABEL_NAME.fullmatch(name_key(column)) is not None
+
+
 def is_usual_name(cell: str) -> bool:
     """Whether a cell is a common name for a column of texts, labels or row numbers."""
     key = name_key(cell)
@@ -208,15 +220,15 @@ def _preferred(table: Table, names: Sequence[str], allowed: list[str]) -> list[s
     return matches if set(matches) <= set(allowed) else []
 
 
+def _filled_texts(cells: list[object]) -> list[str]:
+    stripped = (cell_text(cell).strip() for cell in cells if not isinstance(cell, list | dict))
+    return [text for text in stripped if text]
+
+
 def _text_sample(table: Table, columns: list[str]) -> dict[str, list[str]]:
     """Each column's filled cells, as text."""
-
-    def texts(cells: list[object]) -> list[str]:
-        stripped = (cell_text(cell).strip() for cell in cells if not isinstance(cell, list | dict))
-        return [text for text in stripped if text]
-
     sample = table.sample()
-    return {column: texts(sample[column]) for column in columns}
+    return {column: _filled_texts(sample[column]) for column in columns}
 
 
 def _with_words(sample: dict[str, list[str]]) -> list[str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import contextlib
 import json
+import random
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -100,6 +101,25 @@ class Table:
         """Evenly spaced rows, since files are often sorted by label."""
         scanned = min(len(self), max_scanned)
         return self._by_column(list(islice(self.rows(), 0, scanned, scanned // max_rows + 1)))
+
+    def filled_sample(self, column: str, max_rows: int = 2000) -> Cells:
+        """As `sample`, of the rows that have something in this column, however few they are."""
+        sample = self.sample(max_rows)
+        if sum(bool(cell_text(cell).strip()) for cell in sample[column]) > max_rows / 4:
+            return sample
+        index = self.columns.index(column)
+        filled = [row for row in self.rows() if cell_text(row[index]).strip()]
+        return self._by_column(filled[:: len(filled) // max_rows + 1])
+
+    def random_batches(self, count: int, seed: int) -> Iterator[tuple[list[int], Cells]]:
+        """At most `count` random rows, in their order, each batch with the rows' indices."""
+        chosen = set(random.Random(seed).sample(range(len(self)), min(count, len(self))))
+        start = 0
+        for rows in self._chunks(CHUNK_ROWS):
+            indices = [index for index in range(start, start + len(rows)) if index in chosen]
+            if indices:
+                yield indices, self._by_column([rows[index - start] for index in indices])
+            start += len(rows)
 
     def head(self) -> Cells:
         """A few rows from the start, to see what kind of cell each column holds."""

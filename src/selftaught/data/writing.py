@@ -28,7 +28,7 @@ class Writer:
         if len({len(cells) for cells in (*rows.values(), *results.values())}) > 1:
             raise ValueError("every column of a batch must have one value per row")
         if self._result_names is None:
-            self._result_names = _result_names(self._columns, results)
+            self._result_names = result_names(self._columns, results)
         with file_errors(self._name):
             self._sink.write(rows, {self._result_names[name]: cells for name, cells in results.items()})
 
@@ -108,7 +108,7 @@ def refuse_input(out: Path, inputs: Sequence[Path], overwrite: bool) -> None:
     out.open("ab").close()  # fails if it is read-only, or open in Excel
 
 
-def _result_names(columns: list[str], results: Mapping[str, sinks.Values]) -> dict[str, str]:
+def result_names(columns: list[str], results: Mapping[str, sinks.Values]) -> dict[str, str]:
     """Names that no input column has, even in another case or once a vector is spread over columns."""
     taken = set(map(name_key, columns))
     names = {}

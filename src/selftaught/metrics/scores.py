@@ -1,6 +1,7 @@
 """Scores for predictions, with their uncertainty. Slow imports wait until a score is wanted."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -59,6 +60,21 @@ def classification_scores(probabilities: np.ndarray, truth: np.ndarray) -> Score
         scores["f1"] = _f1(truth, predicted, "binary")
         scores["roc_auc"] = float(roc_auc_score(truth, probabilities[:, 1]))
     return scores
+
+
+def class_scores(predicted: np.ndarray, truth: np.ndarray, classes: Sequence[str]) -> Scores:
+    """From (rows, classes) Booleans: the scores of each class that occurs or is predicted."""
+    hits, claimed, present = (counts.sum(0).tolist() for counts in (predicted & truth, predicted, truth))
+    return {
+        name: {
+            "precision": hits[index] / max(claimed[index], 1),
+            "recall": hits[index] / max(present[index], 1),
+            "f1": 2 * hits[index] / (claimed[index] + present[index]),
+            "rows": present[index],
+        }
+        for index, name in enumerate(classes)
+        if claimed[index] or present[index]
+    }
 
 
 def multilabel_scores(predicted: np.ndarray, truth: np.ndarray) -> Scores:

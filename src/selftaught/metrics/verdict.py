@@ -102,7 +102,8 @@ def _headline(scores: Scores) -> str:
 def verdict(record: Record) -> list[str]:
     scores = record.held_out
     if not scores:
-        unscored = "There was too little data to hold any out, so there is no score. Use `evaluate` on new data."
+        lack = "There were too few labels" if record.plan.method else "There was too little data"
+        unscored = f"{lack} to hold any out, so there is no score. Use `evaluate` on new data."
         return [unscored, *record.warnings]
     measure = measure_of(scores)
     baseline = f"{MEASURES[measure].title}: {format_score(scores, f'baseline_{measure}')}"
@@ -110,7 +111,8 @@ def verdict(record: Record) -> list[str]:
         baseline = f"BLEU: {scores['baseline_bleu']:.1f} and chrF {scores['baseline_chrf']:.1f}"
     lines = [f"Starting {_headline(record.before)}"] if record.before else []
     covered = f", for {scores['labels_scored']:,} of {scores['labels']:,} labels" if "labels" in scores else ""
-    lines += [f"Held-out {_headline(scores)}{covered}", f"Baseline {baseline} ({scores['baseline']})"]
+    folds = ", by cross-validation" if "folds" in scores else ""
+    lines += [f"Held-out {_headline(scores)}{covered}{folds}", f"Baseline {baseline} ({scores['baseline']})"]
     if "pairs" in scores:
         accuracy = f"{scores['next_sentence_accuracy']:.1%} on {scores['pairs']:,} pairs"
         lines.append(

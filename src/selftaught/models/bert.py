@@ -60,7 +60,7 @@ class Bert(LanguageModel[Corpus]):
             start = max(min(position - max_length // 2, len(ids) - max_length), 0)  # of the window around it
             batch = Batch.of([tokenizer.with_special_tokens(ids[start : start + max_length])[0]])
             row = np.flatnonzero(batch.ids == mask)[ids[start:position].count(mask)]
-            probabilities = self._head("lm_head", self._hidden(batch)[row : row + 1])[0].softmax(0)
+            probabilities = self.head_logits("lm_head", self._hidden(batch)[row : row + 1])[0].softmax(0)
             probabilities[tokenizer.special_ids] = 0
             values, best = probabilities[: tokenizer.size].topk(min(top_k, tokenizer.size))
             words = [tokenizer.piece(token).lstrip("▁").strip() for token in best.tolist()]
@@ -77,7 +77,7 @@ class Bert(LanguageModel[Corpus]):
         before = before[-max(max_length // 2, max_length - len(after)) :]
         batch = mlm.bert_inputs(self.checkpoint, [[before, after[: max_length - len(before)]]])
         vectors = nsp.pair_vectors(self._network, self._hidden(batch), batch.layout)
-        return float(self._head("next_sentence", vectors).softmax(1)[0, nsp.IS_NEXT])
+        return float(self.head_logits("next_sentence", vectors).softmax(1)[0, nsp.IS_NEXT])
 
     def score(self, corpus: Corpus) -> Scores:
         loss = 0.0
@@ -85,13 +85,13 @@ class Bert(LanguageModel[Corpus]):
         max_tokens = SCORING_TOKENS if self.runtime.on_cpu else GPU_BATCH // 4
         for batch in scoring_batches(self.checkpoint, corpus, max_tokens):
             hidden = self._hidden(batch.inputs)
-            logits = self._head("lm_head", hidden[batch.masked_positions])
+            logits = self.head_logits("lm_head", hidden[batch.masked_positions])
             loss += float(cross_entropy(logits, batch.targets).sum())
             masked += len(batch.targets)
             correct += int((logits.argmax(1).numpy() == batch.targets).sum())
             paired = np.flatnonzero(batch.nsp_labels != nsp.UNPAIRED)
             if len(paired):
-                logits = self._head(
+                logits = self.head_logits(
                     "next_sentence", nsp.pair_vectors(self._network, hidden, batch.inputs.layout)[paired]
                 )
                 pairs += len(paired)

@@ -11,6 +11,7 @@ from ..console import progress
 from ..data.names import column_list
 from ..data.reading import read, refuse_file_names
 from ..data.table import Cells, ReadOptions, Table
+from ..errors import UserError
 from ..options import Columns, Data, ReadKeywords, documented
 from ..reports.map import MapPage
 from ..training.seeds import check_seed
@@ -60,8 +61,8 @@ class Encoder(Model):
         reader = self.reader(table, text, ignore)
         return lambda cells: {"embedding": self.vectors(reader.rows(cells), truncate)}
 
-    def vectors(self, rows: Rows, truncate: bool = False) -> np.ndarray:
-        """(rows, width) for rows that a reader has given"""
+    def vectors(self, rows: Rows, truncate: bool = False, normalize: bool = True) -> np.ndarray:
+        """(rows, width) for rows that a reader has given. A head takes them without `normalize`."""
         if not len(rows):
             return np.zeros((0, self._network.body.config.width), np.float32)
 
@@ -69,7 +70,7 @@ class Encoder(Model):
             return {"embedding": self._read(inputs_for(chunk, self.checkpoint, truncate))}
 
         vectors = self._in_chunks(run, rows)["embedding"]
-        if self.checkpoint.settings.normalize:
+        if normalize and self.checkpoint.settings.normalize:
             vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
         return vectors
 
@@ -87,6 +88,34 @@ class Encoder(Model):
         """A page of the rows' vectors in two dimensions, coloured by the column `label`."""
         check_seed(seed)
         return map_of(self, read(data, ReadOptions.of(reading)), text, label, column_list(ignore), seed)
+
+    @documented
+    def suggest(
+        self,
+        data: Data,
+        n: int | None = None,
+        *,
+        recheck: bool = False,
+        text: Columns = None,
+        label: str | None = None,
+        ignore: Columns = (),
+        seed: int = 0,
+        **reading: Unpack[ReadKeywords],
+    ) -> Cells:
+        """The `n` rows most worth labelling, by default 100: their columns, `row` (from 1) and a blank `label`.
+
+        A classifier chooses rows that it is unsure of, and any other model typical ones. With `recheck`, the labelled
+        rows instead, the likeliest mistake first, with the `prediction` of a model that never saw their label.
+        """
+        from .verbs.suggest import check_count, to_label, to_recheck
+
+        check_seed(seed)
+        check_count(n, recheck)
+        table = self._table(data, reading)
+        if not len(table):
+            raise UserError(f"{table.name} has no rows.")
+        with self.runtime.active():
+            return (to_recheck if recheck else to_label)(self, table, n, text, label, column_list(ignore), int(seed))
 
     def stream(
         self, function: RowFunction, table: Table, batch_rows: int = CHUNK_ROWS
@@ -132,9 +161,9 @@ class Encoder(Model):
 
     def _logits(self, name: str, inputs: Inputs) -> np.ndarray:
         """(units, outputs) of that head"""
-        return self._head(name, self._read(inputs)).numpy()
+        return self.head_logits(name, self._read(inputs)).numpy()
 
-    def _head(self, name: str, vectors: Tensor | np.ndarray) -> Tensor:
+    def head_logits(self, name: str, vectors: Tensor | np.ndarray) -> Tensor:
         """(rows, width) → that head's logits, on the CPU"""
         if not len(vectors):
             return torch.zeros(0, self._network.head_configs[name].outputs)

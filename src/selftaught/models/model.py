@@ -5,6 +5,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
 
+import numpy as np
+import torch
 import xxhash
 from torch import nn
 
@@ -31,6 +33,12 @@ def prepared[Module: nn.Module](part: Module, runtime: Runtime, weight_only: boo
     if isinstance(part, Transformer | Head):
         return runtime.for_inference(part, weight_only, float32_output=isinstance(part, Head))
     return runtime.for_training(part.eval(), float32_output=True)  # a recurrence compounds bf16's rounding
+
+
+@torch.no_grad()
+def head_features(head: Head, vectors: np.ndarray) -> np.ndarray:
+    """(units, width) → what the head's last layer sees"""
+    return head.features(torch.from_numpy(vectors).to(head.output.weight.device)).cpu().numpy()
 
 
 def _fingerprint(part: nn.Module) -> int:

@@ -12,6 +12,7 @@ from ..data.text.corpus import Corpus
 from ..data.text.tokenizer import Ids
 
 TEMPERATURE = 1 / 7
+SUPERVISED_TEMPERATURE = 0.1
 MIN_PASSAGE_TOKENS = 4
 
 
@@ -41,3 +42,16 @@ def info_nce(vectors: Tensor, inverse_temperature: float = 1 / TEMPERATURE) -> T
     logits = inverse_temperature * a @ b.T  # (pairs, pairs): the diagonal is positive, and the rest are negatives
     positives = torch.arange(len(a), device=vectors.device)
     return (functional.cross_entropy(logits, positives) + functional.cross_entropy(logits.T, positives)) / 2
+
+
+def supervised_contrastive(vectors: Tensor, classes: np.ndarray) -> tuple[Tensor, float]:
+    """(rows, width) → the sum over the rows that have another of their class, and their number (Khosla et al. 2020)
+
+    loss_i = −mean over the other rows p of its class of log [exp(cos(z_i, z_p) / τ) / Σ_{j ≠ i} exp(cos(z_i, z_j) / τ)]
+    """
+    unit = functional.normalize(vectors.float(), dim=1)
+    is_self = np.eye(len(classes), dtype=bool)
+    positives = (classes[:, None] == classes) & ~is_self
+    logits = (unit @ unit.T / SUPERVISED_TEMPERATURE).masked_fill(torch.as_tensor(is_self, device=unit.device), -1e4)
+    targets = torch.as_tensor(positives / positives.sum(1, keepdims=True).clip(1)).to(logits)
+    return functional.cross_entropy(logits, targets, reduction="sum"), float(positives.any(1).sum())

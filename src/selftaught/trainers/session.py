@@ -4,7 +4,7 @@ import contextlib
 import os
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -31,6 +31,8 @@ class Dataset:
     valid: Table | None
     text: list[str] | None  # the columns that the user named
     ignore: list[str]
+    unlabelled: Table | None = None
+    classes: dict[str, str] = field(default_factory=dict)  # each one's description, which may be empty
 
 
 @dataclass
@@ -44,6 +46,8 @@ class Session:
     runtime: Runtime
     run: Run
     group: ProcessGroup
+    unlabelled: Table | None
+    classes: dict[str, str]
 
     @property
     def pass_tokens(self) -> int:
@@ -75,7 +79,19 @@ def open_session(
         group = ProcessGroup(runtime.device)
         with _open_folder(group, out, resume, overwrite) as run, _torch_defaults(runtime, seed):
             budget = replace(budget, started=budget.started + waited)
-            yield Session(data.table, data.valid, data.text, data.ignore, budget, seed, runtime, run, group)
+            yield Session(
+                data.table,
+                data.valid,
+                data.text,
+                data.ignore,
+                budget,
+                seed,
+                runtime,
+                run,
+                group,
+                data.unlabelled,
+                data.classes,
+            )
 
 
 @contextlib.contextmanager

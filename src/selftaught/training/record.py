@@ -32,6 +32,7 @@ class Plan:
     advance: bool = False  # the blocks that are not tuned run only once
     refit: bool = False  # the head is fitted again at the end, on the held-out rows too
     C: float | None = None  # the probe's inverse regularisation strength
+    method: str | None = None  # what cross-validation chose for a classifier with few labels
 
 
 @dataclass

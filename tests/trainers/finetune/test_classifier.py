@@ -8,9 +8,9 @@ from sklearn.linear_model import LogisticRegression
 from torch.testing import assert_close
 
 import selftaught
+from selftaught.few_labels.probe import Sample, fit_probe
 from selftaught.metrics.scores import wilson_interval
 from selftaught.ops import Layout
-from selftaught.trainers.finetune.probe import Sample, fit_probe
 
 NEW = labelled(400, seed=8)
 MOODS = [row["mood"] for row in NEW]

@@ -1,6 +1,7 @@
 """Images as a table: a folder of files, an array, or a column of file names. Pixels are read only when wanted."""
 
 import contextlib
+import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -178,6 +179,14 @@ def image_columns(table: Table) -> dict[str, LazyImage]:
 
 def folder_of(table: Table) -> Path:
     return table.paths[0].parent if table.paths else Path()
+
+
+def named_from(cell: object, folder: Path) -> object:
+    """An image file as a table in `folder` must name it. Any other cell is left as it is."""
+    if not (isinstance(cell, LazyImage) and isinstance(cell.source, Path)) or Path(cell).is_absolute():
+        return cell
+    file, folder = cell.source.absolute(), folder.resolve()
+    return os.path.relpath(file, folder) if file.anchor == folder.anchor else str(file)
 
 
 def resolve_images(table: Table, columns: Sequence[str], allow_blanks: bool) -> Table:

@@ -19,17 +19,24 @@ from ...data.columns import label_key, merge_labels
 from ...data.table import Table, cell_text, listed, unquoted
 from ...data.tabular.missing import blank_missing
 from ...errors import UserError
-from ...metrics.baselines import linear_baseline
-from ...metrics.scores import Chance, classification_scores, mean_is_positive, multilabel_scores, wilson_interval
+from ...metrics.baselines import PlainFeatures, best_baseline, linear_baseline
+from ...metrics.scores import (
+    Chance,
+    class_scores,
+    classification_scores,
+    mean_is_positive,
+    multilabel_scores,
+    wilson_interval,
+)
 from ...ops import Layout, cross_entropy
 from ...reports import Confusion, Figure
+from ...reports import Rows as RowsFigure
 from ...training.record import Scores
 from ..inputs.protocol import Inputs, Row, Rows
 from ..inputs.readers import Results
-from .task import Examples, Task, rarest_labels
+from .task import MAX_ROWS_SHOWN, Examples, Task, rarest_labels
 
 LABEL_SMOOTHING = 0.1
-FEW_SHOTS = 20  # rows a class; with so few, tuning gains less than it loses by holding rows out
 MAX_PROBABILITY_COLUMNS = 20
 LabelSet = tuple[str, ...]
 
@@ -89,11 +96,22 @@ class Classifier[Label](Task[Label, np.ndarray]):
     def describe(self) -> str:
         return f"{len(self.settings.labels):,} classes"
 
-    def too_few_to_tune(self, rows: int) -> bool:
-        return self.checkpoint.reads_text and rows <= FEW_SHOTS * len(self.settings.labels)
-
     def decode(self, logits: np.ndarray, inputs: Inputs, rows: Rows) -> np.ndarray:
         return self.activation(logits)
+
+    def ranked_labels(self, probabilities: np.ndarray, count: int) -> list[list[str | int]]:
+        """Each row's likeliest labels, the likeliest first."""
+        ranking = np.argsort(-probabilities, axis=1, kind="stable")[:, :count]
+        return [[self.settings.labels[index] for index in indices] for indices in ranking.tolist()]
+
+    def runners_up(self, probabilities: np.ndarray, count: int) -> Results:
+        """Columns for the labels that rank from second to `count`."""
+        descending = -np.sort(-probabilities, axis=1)
+        columns: Results = {}
+        for rank, labels in enumerate(zip(*self.ranked_labels(probabilities, count), strict=True), 1):
+            if rank > 1:
+                columns |= {f"top_{rank}": list(labels), f"top_{rank}_probability": descending[:, rank - 1].copy()}
+        return columns
 
     def probability_columns(self, probabilities: np.ndarray) -> Results:
         labels = self.settings.labels if len(self.settings.labels) <= MAX_PROBABILITY_COLUMNS else ()
@@ -131,11 +149,14 @@ class Classify(Classifier[str]):
         return {"prediction": predicted, "probability": outputs.max(1)} | self.probability_columns(outputs)
 
     def scores(self, outputs: np.ndarray, examples: Examples[str]) -> Scores:
-        return classification_scores(outputs, self.class_indices(examples.labels))
+        truth, indices = self.class_indices(examples.labels), np.arange(outputs.shape[1])
+        by_class = class_scores(outputs.argmax(1)[:, None] == indices, truth[:, None] == indices, self.classes())
+        return classification_scores(outputs, truth) | {"classes": by_class}
 
     def baseline(self, train: Examples[str], valid: Examples[str], seconds: float) -> tuple[str, float]:
-        name, predicted = linear_baseline(train.rows, self.class_indices(train.labels), valid.rows, seconds)
-        return name, float((predicted == self.class_indices(valid.labels)).mean())
+        split = np.arange(len(train)), len(train) + np.arange(len(valid))
+        classes = self.class_indices(train.labels + valid.labels)
+        return best_baseline(PlainFeatures(train.rows + valid.rows), classes, [split], seconds)
 
     def chance(self, outputs: np.ndarray, train: Examples[str], valid: Examples[str]) -> Chance:
         truth = self.class_indices(valid.labels)
@@ -150,8 +171,17 @@ class Classify(Classifier[str]):
         shown = {"label": examples.labels, "prediction": self.columns(outputs)["prediction"], "probability": confidence}
         return [
             Confusion("Labels and predictions", self.classes(), truth, predicted),
+            self._weakest_classes(outputs, examples),
             self.worst_rows("The most confident mistakes", examples.rows, errors, **shown),
         ]
+
+    def _weakest_classes(self, outputs: np.ndarray, examples: Examples[str]) -> Figure:
+        by_class = self.scores(outputs, examples)["classes"]
+        weakest = sorted(by_class, key=lambda name: by_class[name]["f1"])[:MAX_ROWS_SHOWN]
+        columns = {"class": weakest, "rows": [by_class[name]["rows"] for name in weakest]}
+        for measure in ("precision", "recall"):
+            columns[measure] = [f"{by_class[name][measure]:.0%}" for name in weakest]
+        return RowsFigure("The weakest classes", columns)
 
 
 class MultiLabel(Classifier[LabelSet]):
@@ -228,7 +258,9 @@ class MultiLabel(Classifier[LabelSet]):
         return []
 
     def scores(self, outputs: np.ndarray, examples: Examples[LabelSet]) -> Scores:
-        return multilabel_scores(self._threshold(outputs), self._indicators(examples))
+        predicted, truth = self._threshold(outputs), self._indicators(examples)
+        by_class = class_scores(predicted, truth[:, : predicted.shape[1]], self.classes())
+        return multilabel_scores(predicted, truth) | {"classes": by_class}
 
     def baseline(self, train: Examples[LabelSet], valid: Examples[LabelSet], seconds: float) -> tuple[str, float]:
         name, logits = linear_baseline(train.rows, self._indicators(train), valid.rows, seconds)

@@ -13,8 +13,9 @@ from ...checkpoints.checkpoint import Settings
 from ...data.columns import find_column, is_id, is_number, label_column, pair_columns
 from ...data.table import Table, cell_text
 from ...data.tabular.missing import is_missing
+from ...data.text.lexical import tfidf_vectoriser
 from ...errors import UserError
-from ...metrics.baselines import Features, tfidf
+from ...metrics.baselines import Features
 from ...metrics.scores import Z_95, Chance, proportion, regression_scores, wilson_interval
 from ...objectives.contrastive import info_nce
 from ...ops import Layout
@@ -148,8 +149,8 @@ class Similarity(Regress):
         return proportion("accuracy", correct) | {"rows": len(correct)}
 
     def baseline(self, train: Examples[float], valid: Examples[float], seconds: float) -> tuple[str, float]:
-        vectorise = tfidf([text for row in train.rows for text in row])
-        first, second = map(vectorise, zip(*valid.rows, strict=True))
+        texts = [text for row in train.rows for text in row]
+        first, second = map(tfidf_vectoriser(texts).fit(texts).transform, zip(*valid.rows, strict=True))
         if self.unscored:
             return "TF-IDF cosines", float(_top1_correct(first, second, valid.rows).mean())
         cosines = np.asarray(first.multiply(second).sum(1)).ravel()

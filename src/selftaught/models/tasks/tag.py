@@ -31,7 +31,9 @@ from .bio import OUTSIDE, Entity
 from .tag_labels import LABEL_NAMES, TagLabel, is_word_list, parse_tag_labels, tag_columns
 from .task import Examples, Task, rarest_labels
 
-OUTSIDE_PENALTY = 0.5  # F1 is highest when a word is marked at somewhat less than even odds
+# F1 is highest when a word is marked at less than even odds, and the more so the lower it is (Lipton et al. 2014).
+OUTSIDE_PENALTIES = (0.5, 0.0, 1.0, 1.5, 2.0)  # the first holds unless held-out rows favour another
+MIN_VALID_ENTITIES = 50
 OUTSIDE_WEIGHT = 0.3  # most words are outside every entity, and would teach it to miss the unfamiliar
 MAX_SPLIT_WORDS = 0.02  # the share of entities that may end inside a word before subwords are tagged
 MAX_SUFFIX = 12  # characters
@@ -154,7 +156,7 @@ class Tag(Task[TagLabel, list[Tagging]]):
         strict = is_bio and all(bio.may_follow(*pair) for pair in transitions)
         if self.tags:
             return replace(self.settings, labels=tags, strict_tags=strict and self.settings.strict_tags)
-        return replace(self.settings, labels=tags, strict_tags=strict, outside_penalty=OUTSIDE_PENALTY)
+        return replace(self.settings, labels=tags, strict_tags=strict, outside_penalty=OUTSIDE_PENALTIES[0])
 
     def classes(self) -> list[str]:
         return sorted({bio.split_tag(tag)[1] for tag in self.tags} - {""})
@@ -224,6 +226,16 @@ class Tag(Task[TagLabel, list[Tagging]]):
             outside = targets == self.tags.index(OUTSIDE)
             soft_targets[outside] = softmax(np.where(ruled_out, -np.inf, old_logits[outside]), axis=1)
         return soft_targets
+
+    def choose_decoding(self, logits: np.ndarray, inputs: Inputs, examples: Examples[TagLabel]) -> Settings:
+        if not self.marks_entities or sum(len(label.entities) for label in examples.labels) < MIN_VALID_ENTITIES:
+            return self.settings
+
+        def f1(settings: Settings) -> float:
+            tagger = Tag(replace(self.checkpoint, settings=settings))
+            return tagger.scores(tagger.decode(logits, inputs, examples.rows), examples)["f1"]
+
+        return max((replace(self.settings, outside_penalty=penalty) for penalty in OUTSIDE_PENALTIES), key=f1)
 
     def decode(self, logits: np.ndarray, inputs: Inputs, rows: Rows) -> list[Tagging]:
         names = self.tags

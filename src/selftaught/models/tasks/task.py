@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 import numpy as np
@@ -38,6 +38,7 @@ class Examples[Label]:
     rows: list[Row]
     labels: list[Label]
     source: str
+    unlabelled: list[Row] = field(default_factory=list)  # the source's rows that have an input and no label
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -90,23 +91,31 @@ class Task[Label, Outputs](ABC):
         return label_column(table, label, text=inputs, ignore=ignore, prefer=self.settings.label_column)
 
     def examples(self, table: Table, reader: Reader, column: str | None) -> Examples[Label]:
-        """The rows that have both an input and a label."""
+        """The rows that have both an input and a label. It is an error if there are none."""
+        examples = self.read_examples(table, reader, column)
+        if not examples:
+            raise UserError(f"{table.name} has no row with both a text and a label in {column!r}.")
+        if len(examples) < len(table):
+            log.info(f"  left out {counted(len(table) - len(examples), 'row')} with no label or no text")
+        return examples
+
+    def read_examples(self, table: Table, reader: Reader, column: str | None) -> Examples[Label]:
         log_columns(table, **{reader.role: reader.columns}, label=[column] if column else [])
         rows: list[Row] = []
         cells: list[object] = []
         for batch in table.batches():
             rows.extend(reader.rows(batch))
-            cells.extend(batch[column] if column else ())
+            cells.extend(batch[column] if column else [""] * (len(rows) - len(cells)))
         labels = self.parse_labels(rows, cells, table, column or "")
         kept = Examples[Label]([], [], table.name)
         for row, label, blank in zip(rows, labels, self.is_blank(rows), strict=True):
-            if label is not None and not blank:
+            if blank:
+                continue
+            if label is None:
+                kept.unlabelled.append(row)
+            else:
                 kept.rows.append(row)
                 kept.labels.append(label)
-        if not kept:
-            raise UserError(f"{table.name} has no row with both a text and a label in {column!r}.")
-        if len(kept) < len(rows):
-            log.info(f"  left out {counted(len(rows) - len(kept), 'row')} with no label or no text")
         return kept
 
     def is_blank(self, rows: Rows) -> np.ndarray:
@@ -148,9 +157,6 @@ class Task[Label, Outputs](ABC):
 
     # Training
 
-    def too_few_to_tune(self, rows: int) -> bool:
-        return False
-
     def head_config(self) -> HeadConfig:
         return HeadConfig(max(len(self.settings.labels), 1), norm=self.checkpoint.reads_text)
 
@@ -183,6 +189,10 @@ class Task[Label, Outputs](ABC):
 
     def calibrate_settings(self, logits: np.ndarray, targets: np.ndarray) -> Settings:
         """`settings`, with what follows from the held-out rows' logits."""
+        return self.settings
+
+    def choose_decoding(self, logits: np.ndarray, inputs: Inputs, examples: Examples[Label]) -> Settings:
+        """`settings`, with the way of decoding that scores best on these held-out rows."""
         return self.settings
 
     # Rehearsal. These defaults suit targets that are class indices.

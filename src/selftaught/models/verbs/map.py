@@ -1,7 +1,7 @@
 """`map`: a table's vectors, with what to show for each."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
@@ -33,18 +33,6 @@ def _hidden_columns(checkpoint: Checkpoint, table: Table, ignore: Sequence[str])
     names += [*checkpoint.record.request.get("ignore", ()), *ignored_columns(codec, table, ignore)]
     matches = [match_column(table, name) for name in names]
     return [column for column in matches if column]
-
-
-def _sampled_batches(table: Table, seed: int) -> Iterator[Cells]:
-    """At most MAX_POINTS random rows, in their order."""
-    sampled = np.random.default_rng(seed).permutation(len(table)) < MAX_POINTS
-    start = 0
-    for cells in table.batches():
-        stop = start + len(cells[table.columns[0]])
-        rows = np.flatnonzero(sampled[start:stop])
-        start = stop
-        if len(rows):
-            yield {name: [column[row] for row in rows] for name, column in cells.items()}
 
 
 def _captions(cells: Cells, headings: dict[str, str]) -> list[str]:
@@ -81,7 +69,7 @@ def map_of(model: Encoder, table: Table, text: Columns, label: str | None, ignor
     rows: list[Any] = []
     captions: list[str] = []
     labels: list[str] = []
-    for cells in _sampled_batches(table, seed):
+    for _, cells in table.random_batches(MAX_POINTS, seed):
         rows.extend(reader.rows(cells))
         captions += _captions(cells, headings)
         labels += map(cell_text, cells[label]) if label else [""] * (len(rows) - len(labels))

@@ -6,14 +6,16 @@ import numpy as np
 from torch import Tensor
 
 from ...data.splitting import hold_out
+from ...few_labels.familiarity import Familiarity, nearest_distances, signs
+from ...few_labels.probe import DEFAULT_C, LinearProbe, Sample, fit_probe, select_C, stratified_folds
+from ...few_labels.statistics import ClassStatistics
 from ...nn import Head
 from ...ops import Layout
 from ...training.record import Plan
 from .features import FeatureCache
 from .labelled import LabelledData
 from .plan import PROBE_SHARE
-from .probe import DEFAULT_C, LinearProbe, Sample, fit_probe, select_C, stratified_folds
-from .rehearsal import ClassStatistics, Rehearsal, class_groups
+from .rehearsal import Rehearsal, class_groups
 
 MAX_PROBE_BYTES = 1 << 29  # of features
 MIN_PROBE_SECONDS = 2
@@ -61,21 +63,30 @@ class HeadFitter:
         probe.copy_to(self.head, scale)
         return logits * scale
 
-    def statistics(self, plan: Plan, earlier: ClassStatistics | None) -> dict[str, Tensor]:
-        """For later rehearsal. Of the rows that are cached and, time allowing, enough more to describe every class."""
-        cached = list(self.features.by_row)
-        rows = np.random.default_rng(0).permutation(len(self.data.examples))
-        is_cached = np.isin(rows, cached)
+    def familiarity(self, plan: Plan, valid: Sample, probabilities: np.ndarray) -> dict[str, Tensor]:
+        """Calibrated on the held-out rows, with means that they had no part in."""
+        means = self.statistics(plan, None, self.data.train).class_means
+        familiarity = Familiarity.calibrate(
+            self.outputs, signs(nearest_distances(valid.features, means), probabilities)
+        )
+        return familiarity.to_tensors() if familiarity else {}
+
+    def statistics(
+        self, plan: Plan, earlier: ClassStatistics | None, among: np.ndarray | None = None
+    ) -> ClassStatistics:
+        """Of the rows that are cached and, time allowing, enough more to describe every class."""
+        rows = np.random.default_rng(0).permutation(len(self.data.examples) if among is None else among)
+        is_cached = np.isin(rows, list(self.features.by_row))
         rows = np.concatenate([rows[is_cached], rows[~is_cached]])
         strata = self._strata(rows)
         ranks = np.empty(len(rows), int)  # within each stratum
         ranks[np.argsort(strata, kind="stable")] = Layout(np.bincount(strata)).positions
-        min_rows = MIN_STATISTICS_ROWS if plan.share == 1 or not cached else 0
-        wanted = (np.arange(len(rows)) < len(cached)) | (ranks < min_rows)
+        min_rows = MIN_STATISTICS_ROWS if plan.share == 1 or not is_cached.any() else 0
+        wanted = (np.arange(len(rows)) < is_cached.sum()) | (ranks < min_rows)
         sample = self.features.sample(rows[wanted][np.argsort(ranks[wanted], kind="stable")[:MAX_STATISTICS_ROWS]])
         counts = class_groups(self.task, self.features.targets).sum(0)
         statistics = ClassStatistics.estimate(sample.features, class_groups(self.task, sample.targets), counts)
-        return (earlier.merge(statistics) if earlier else statistics).to_tensors()
+        return earlier.merge(statistics) if earlier else statistics
 
     def _strata(self, rows: np.ndarray) -> np.ndarray:
         return np.unique(list(map(repr, self.task.strata(self.data.examples.take(rows)))), return_inverse=True)[1]

@@ -6,19 +6,25 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ...checkpoints.checkpoint import Checkpoint
-from ...data.columns import label_column, match_column
+from ...console import log
+from ...data.classes import column_of_classes
+from ...data.columns import label_column, label_key, match_column
 from ...data.splitting import HashSplit, hold_out, text_hash
+from ...data.table import counted, listed
 from ...data.tabular.codec import ColumnCodec
 from ...errors import UserError
 from ...kinds import TASKS
 from ...metrics.baselines import CHARACTERS_PER_SECOND
+from ...models.inputs.protocol import Row
 from ...models.inputs.readers import hidden_columns, ignored_columns
 from ...models.inputs.unknown import refuse_unknown
 from ...models.tasks import Examples, Task, task_class
 from ...options import Options
 from ..session import Session
+from .pool import read_pool
 from .task_choice import choose_task, refuse_another_task
 
+FEW_LABELS = 2000  # with more, a held-out part is large enough to judge by, and is not missed in training
 MIN_BASELINE_ROWS = 100
 MAX_BASELINE_ROWS = 20_000
 BASELINE_SHARE = 0.2  # of a budget in minutes, for its features and again for its fit
@@ -32,10 +38,12 @@ class LabelledData:
     train: np.ndarray  # indices of rows
     valid: np.ndarray
     adds: bool  # to the task that the model has
+    pool: list[Row]  # unlabelled rows to learn from
+    cross_validates: bool  # a classifier has few labels, so none is held out
 
     def digest(self) -> str:
         digest = hashlib.sha256(repr((self.examples.labels, self.valid.tolist())).encode())
-        for row in self.examples.rows:
+        for row in (*self.examples.rows, *self.pool):
             digest.update(repr(row).encode() if isinstance(row, tuple) else row.tobytes())
         return digest.hexdigest()
 
@@ -60,14 +68,16 @@ class LabelledData:
 def read_labelled(session: Session, base: Checkpoint, base_name: str, options: Options) -> LabelledData:
     """The task's checkpoint is `base` with the task's kind and settings."""
     table, ignore = session.table, session.ignore
-    if not len(table):
+    if not len(table) and not session.classes:
         raise UserError(f"{table.name} has no rows. Give a table with a text and a label in each row.")
     if options.label_sep is not None and (options.task not in (None, "classify") or not options.label_sep):
         raise UserError("--label-sep takes the mark between the labels of one row, and goes only with --task classify.")
     if options.new_task or not base.settings.task:
         base = replace(base, settings=base.settings.untuned())
     label = options.label
-    if not base.reads_text:
+    if session.classes:
+        label = label or column_of_classes(table, session.classes, ignore)
+    elif not base.reads_text:
         if label is None and base.settings.task and options.task in (None, base.settings.task):
             label = match_column(table, base.settings.label_column or "")
         label = label_column(table, label, ignore=ignore, text=() if label else base.array_codec.feature_columns(table))
@@ -77,20 +87,67 @@ def read_labelled(session: Session, base: Checkpoint, base_name: str, options: O
     if task.text_only and not base.reads_text:
         raise UserError(f"--task {name} needs a model of text. This one can classify or regress.")
     reader = task.reader(table, session.text or [], ignore, label)
-    column = task.label_column(table, label, reader.columns, ignore)
-    examples = task.examples(table, reader, column)
+    column = task.label_column(table, label, reader.columns, ignore) if label or not session.classes else None
+    takes_pool = name == "classify" and not adds
+    if not takes_pool:
+        _note_unused(session, name, base_name)
+    examples = task.read_examples(table, reader, column) if takes_pool else task.examples(table, reader, column)
+    if takes_pool:
+        _check_classifier_rows(session, examples, column)
     if base.reads_text:
-        refuse_unknown(base.tokenizer, [text for row in examples.rows for text in row], base_name)
+        rows = examples.rows or examples.unlabelled[:MAX_BASELINE_ROWS] or list(zip(session.classes))
+        refuse_unknown(base.tokenizer, [text for row in rows for text in row], base_name)
     if adds:
         refuse_another_task(task, examples, column, base_name)
-    settings = replace(task.fit_settings(examples), task=name, text_columns=tuple(reader.columns), label_column=column)
+    with_classes = replace(examples, labels=[*examples.labels, *session.classes]) if takes_pool else examples
+    settings = replace(
+        task.fit_settings(with_classes), task=name, text_columns=tuple(reader.columns), label_column=column
+    )
     task.checkpoint = replace(task.checkpoint, kind=TASKS[name].kind, settings=settings)
     valid_examples = _read_valid(session, task)
-    train, valid = _split(session, task, examples, valid_examples)
+    pool = read_pool(session, task, examples, valid_examples) if takes_pool else []
+    # A length of training that is given asks for plain fine-tuning, unless there is more to learn from than labels.
+    asks_for_tuning = bool(session.budget.steps or session.budget.epochs or options.lr or options.batch_size)
+    is_few = len(examples) < FEW_LABELS
+    cross_validates = takes_pool and (
+        (is_few and not asks_for_tuning) or bool(session.classes) or len(pool) >= len(examples)
+    )
+    if pool and not cross_validates:
+        log.info(
+            f"  left out {counted(len(pool), 'row')} with no label: beside more labelled ones they would add little"
+        )
+        pool = []
+    if cross_validates and valid_examples is None:
+        train, valid = np.arange(len(examples)), np.arange(0)
+    else:
+        train, valid = _split(session, task, examples, valid_examples)
     if valid_examples is not None:
         examples.rows += valid_examples.rows
         examples.labels += valid_examples.labels
-    return LabelledData(task, examples, train, valid, adds)
+    return LabelledData(task, examples, train, valid, adds, pool, cross_validates)
+
+
+def _note_unused(session: Session, task_name: str, base_name: str) -> None:
+    flags = ["--unlabelled"] * (session.unlabelled is not None) + ["--classes"] * bool(session.classes)
+    if flags and task_name != "classify":
+        raise UserError(f"--unlabelled is for a classifier with one label a row, not for the task {task_name!r}.")
+    if flags:
+        log.warning(
+            f"{base_name} is a classifier already, and adds only labelled rows to what it knows, so there is no use "
+            f"for {' and '.join(flags)}. To learn from everything, give all of the labelled files to its base."
+        )
+
+
+def _check_classifier_rows(session: Session, examples: Examples[str], column: str | None) -> None:
+    """Also gives each label the spelling that it has in --classes."""
+    if not examples and not session.classes:
+        raise UserError(f"{examples.source} has no row with both a text and a label in {column!r}.")
+    if blanks := len(session.table) - len(examples) - len(examples.unlabelled):
+        log.info(f"  left out {counted(blanks, 'blank row')}")
+    spellings = {label_key(name): name for name in session.classes}
+    examples.labels = [spellings.get(label_key(label), label) for label in examples.labels]
+    if session.classes and (unlisted := sorted(set(examples.labels) - set(session.classes))):
+        log.warning(f"  --classes does not list {listed(unlisted, 5)}; each is taken for one more class")
 
 
 def _starting_point(base: Checkpoint, session: Session, adds: bool, label_sep: str | None) -> Checkpoint:
@@ -110,9 +167,11 @@ def _read_valid(session: Session, task: Task) -> Examples | None:
     table, column = session.valid, task.settings.label_column
     if table is None:
         return None
-    label = match_column(table, column) if column else None
+    label = match_column(table, column) if column else column_of_classes(table, session.classes, ())
     reader = task.reader(table, [], (), label)
-    examples = task.examples(table, reader, task.label_column(table, label, reader.columns, ()) if column else None)
+    examples = task.examples(
+        table, reader, task.label_column(table, label, reader.columns, ()) if column or session.classes else None
+    )
     task.check_labels(examples, strict=True)
     return examples
 

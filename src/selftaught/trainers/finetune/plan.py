@@ -9,11 +9,11 @@ from ...console import duration, log
 from ...training.budget import Budget
 from ...training.record import Plan
 from ..session import Session
-from .labelled import LabelledData
-from .tuning import BATCH_SIZE, MIN_VALID_ROWS, Recipe
+from .labelled import FEW_LABELS, LabelledData
+from .tuning import BATCH_SIZE, MIN_VALID_ROWS
+from .tuning_recipe import Recipe
 
 TARGET_STEPS = 400  # of a default run, as far as the recipe's epochs allow
-FEW_LABELS = 2000  # with more, fitting the head again on the held-out rows too gains nothing
 READING_SHARE = 0.2  # of a budget in minutes, for reading the rows before tuning
 PROBE_SHARE = 0.15  # and for one fit of the probe
 
@@ -30,7 +30,7 @@ def make_plan(
     budget = session.budget
     batch_size = recipe.batch_size or BATCH_SIZE
     if freeze is None:
-        freeze = not budget and (len(data.valid) < MIN_VALID_ROWS or data.task.too_few_to_tune(len(data.train)))
+        freeze = not budget and len(data.valid) < MIN_VALID_ROWS
     reading_seconds = tokens * (recipe.flops / session.flops)
     if not budget:
         epochs = int(np.clip(round(TARGET_STEPS * batch_size / len(data.train)), *recipe.epochs))

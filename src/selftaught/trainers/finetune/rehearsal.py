@@ -10,7 +10,6 @@ rows moved to where its head sees each of the old classes.
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
 
 import numpy as np
 import torch
@@ -18,9 +17,10 @@ from scipy import sparse
 from torch import Tensor
 
 from ...data.tabular.codec import ColumnCodec
+from ...few_labels.probe import DEFAULT_C, LinearProbe, Sample, fit_probe
+from ...few_labels.statistics import ClassStatistics, draw_count
 from ...models.tasks import Task
 from ...ops import Layout
-from .probe import DEFAULT_C, LinearProbe, Sample, fit_probe
 
 # What is assumed of a head that comes with no statistics. Calibrated probes of texts and images are much like this.
 ASSUMED_COUNT = 200  # rows in each class
@@ -33,60 +33,10 @@ CORRECTION_SHARE = 0.15  # of a typical class's weight, that the new rows of a k
 GUESSED_CORRECTION_SHARE = 0.3  # the same without statistics, where guessed old rows crowd round the new ones
 
 
-def _draw_count(classes: int) -> int:
-    return int(np.clip(30 * classes, 2000, 10_000))
-
-
 def class_groups(task: Task, targets: np.ndarray) -> sparse.csr_array:
     """(units, 1 + outputs): 1 for each class that a unit has, or in the first column if it has none"""
     classes = task.multi_hot(targets)
     return sparse.hstack([sparse.csr_array(classes.sum(1)[:, None] == 0), classes], "csr", np.float32)
-
-
-@dataclass
-class ClassStatistics:
-    """A Gaussian for each column of `class_groups`, with a shared covariance as in linear discriminant analysis."""
-
-    counts: np.ndarray  # (groups,)
-    means: np.ndarray  # (groups, width)
-    covariance: np.ndarray  # (width, width)
-
-    @classmethod
-    def estimate(cls, features: np.ndarray, groups: sparse.csr_array, counts: np.ndarray) -> Self:
-        """From a sample of the units, and the `counts` among all of them."""
-        sampled = groups.sum(0)
-        means = groups.T @ features / sampled.clip(1)[:, None]
-        residuals = features - groups @ means / groups.sum(1)[:, None]
-        degrees_of_freedom = max(len(features) - np.count_nonzero(sampled), 1)
-        return cls(np.where(sampled > 0, counts, 0), means, residuals.T @ residuals / degrees_of_freedom)
-
-    @classmethod
-    def from_tensors(cls, tensors: dict[str, Tensor]) -> Self:
-        return cls(**{name: tensor.numpy() for name, tensor in tensors.items()})
-
-    def to_tensors(self) -> dict[str, Tensor]:
-        return {name: torch.tensor(array, dtype=torch.float32) for name, array in vars(self).items()}
-
-    def merge(self, new: ClassStatistics) -> ClassStatistics:
-        """Of the rows of both. The `new` ones may have more classes."""
-        added = len(new.counts) - len(self.counts)
-        counts = np.pad(self.counts, (0, added)) + new.counts
-        class_shares = (new.counts / counts.clip(1))[:, None]
-        means = (1 - class_shares) * np.pad(self.means, [(0, added), (0, 0)]) + class_shares * new.means
-        share = new.counts.sum() / counts.sum()
-        return ClassStatistics(counts, means, (1 - share) * self.covariance + share * new.covariance)
-
-    def draw(self, seed: int) -> tuple[np.ndarray, np.ndarray]:
-        """(draws, width) features, and (draws,) how many rows each stands for"""
-        present = self.counts > 0
-        # Half in proportion and half evenly, so that both common and rare classes have enough.
-        shares = self.counts / self.counts.sum() + present / present.sum()
-        sizes = np.ceil(_draw_count(int(present.sum())) * shares / 2).astype(int)
-        groups = np.repeat(np.arange(len(sizes)), sizes)
-        noise = np.random.default_rng(seed).multivariate_normal(
-            np.zeros(len(self.covariance)), self.covariance, len(groups), check_valid="ignore", method="eigh"
-        )
-        return (self.means[groups] + noise).astype(np.float32), self.counts[groups] / sizes[groups]
 
 
 @dataclass
@@ -179,7 +129,7 @@ class Rehearsal:
         class_logits = gram * ASSUMED_MARGIN / max(np.median(gram.diagonal() - runners_up), 1e-12)
         if not self.task.exclusive:
             class_logits = np.vstack([np.zeros(len(class_logits)), class_logits]) - ASSUMED_MARGIN / 2
-        count = _draw_count(len(class_logits))
+        count = draw_count(len(class_logits))
         logits = generator.normal(class_logits[np.arange(count) % len(class_logits)], ASSUMED_LOGIT_STD)
         noise = generator.choice(self.background, count) - self.background.mean(0)
         features = generator.choice(new, count) + ASSUMED_SPREAD * noise

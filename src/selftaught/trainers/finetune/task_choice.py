@@ -26,7 +26,9 @@ NEW_TASK_HINT = "To drop what it predicts now and learn only these labels, give 
 
 def choose_task(session: Session, base: Checkpoint, base_name: str, label: str | None, options: Options) -> str:
     current = base.settings.task
-    if options.label_sep or (options.task == "classify" and current == "multilabel"):
+    if session.classes:
+        chosen = "classify"
+    elif options.label_sep or (options.task == "classify" and current == "multilabel"):
         chosen = "multilabel"
     else:
         chosen = options.task or _infer_task(session, base, label)
@@ -58,7 +60,7 @@ def _infer_task(session: Session, base: Checkpoint, label: str | None) -> str:
     if is_pair and not label and all(name in accounted_for or is_id(name) for name in table.columns):
         return "similarity"
     column = label_column(table, label, text=inputs, ignore=session.ignore, prefer=settings.label_column)
-    sample = table.sample()
+    sample = table.filled_sample(column)
     are_lists = all(isinstance(unquoted(cell), list) for cell in sample[column] if cell_text(cell))
     if are_lists or settings.task == "multilabel":
         return "multilabel"

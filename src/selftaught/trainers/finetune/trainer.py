@@ -15,57 +15,27 @@ import numpy as np
 from ...checkpoints.checkpoint import Checkpoint
 from ...console import log
 from ...data.table import counted, listed
-from ...errors import UserError
+from ...few_labels.familiarity import Familiarity
+from ...few_labels.probe import LinearProbe
+from ...few_labels.statistics import ClassStatistics
 from ...nn import Head, Network
-from ...options import flag
 from ...reports import Figure
 from ...training.loop import Job
-from ...training.record import Json, Record, Scores
-from ..driver import Trainer
+from ...training.record import Record, Scores
+from .base import TaskTrainer
 from .features import FeatureCache
 from .head import HeadFitter
-from .labelled import read_labelled
 from .plan import make_plan
-from .probe import LinearProbe
-from .rehearsal import ClassStatistics, Rehearsal
-from .tuning import recipe_for, tuning_job
-
-TUNING_OPTIONS = ("lr", "batch_size")  # giving one asks for the body to be tuned
+from .rehearsal import Rehearsal
+from .tuning import tuning_job
+from .tuning_recipe import recipe_for
 
 
-class FineTuner(Trainer):
-    default_minutes = 20
-    activity = "Fine-tuning"
-    base: Checkpoint
-    base_name: str
-
-    def read_data(self) -> str:
-        if self.base.is_gan:
-            remedy = "Train an autoencoder or a VAE."
-            raise UserError(f"`finetune` does not suit {self.base_name}: a GAN has no encoder. {remedy}")
-        self.tuning_flags = [flag(name) for name in self.options.given() if name in TUNING_OPTIONS]
-        if self.options.freeze and self.tuning_flags:
-            given = " and ".join(self.tuning_flags)
-            raise UserError(f"--freeze leaves the body untuned, so {given} would do nothing. Give one or the other.")
-        if not self.base.reads_text:
-            self.session.runtime.keep_to_torch()
-        self.session.runtime.fit_to(self.session.budget.minutes)
-        self.data = read_labelled(self.session, self.base, self.base_name, self.options)
-        self.task = self.data.task
-        return self.data.digest()
-
-    def choices(self) -> Json:
-        names = ["freeze", "truncate", *TUNING_OPTIONS]
-        if self.base.settings.task:
-            names.append("new_task")
-        return {"task": self.task.settings.task} | {name: getattr(self.options, name) for name in names}
-
+class FineTuner(TaskTrainer):
     def start(self, record: Record) -> Checkpoint:
-        checkpoint = replace(self.task.checkpoint, network=self._network(), record=record, report=None, statistics={})
+        checkpoint = self.new_checkpoint(self._network(), record)
         self._set_up(checkpoint)
         record.adds = self.rehearsal is not None
-        record.published = self.base.record.published
-        record.reads_text = self.base.reads_text
         if len(self.data.valid):
             name, score = self._baseline()
             record.baseline = {"baseline": name, f"baseline_{self.task.measure}": score}
@@ -109,7 +79,11 @@ class FineTuner(Trainer):
         earlier = self.rehearsal.statistics if self.rehearsal and not tuned else None
         # Alone, the statistics of partial rows would pass for all that the model knows.
         if self.fitter and self.task.rehearses and (earlier or not self.is_partial):
-            checkpoint.statistics = self.fitter.statistics(plan, earlier)
+            checkpoint.statistics |= self.fitter.statistics(plan, earlier).to_tensors()
+        if self.task.settings.task == "classify" and checkpoint.statistics:
+            checkpoint.statistics |= self.labelled_rows()
+            if earlier and (familiarity := Familiarity.from_tensors(self.base.statistics)):
+                checkpoint.statistics |= familiarity.to_tensors()
         return scores, figures
 
     def _network(self) -> Network:
@@ -186,13 +160,17 @@ class FineTuner(Trainer):
             logits = self.fitter.calibrate(checkpoint.record.plan, valid, tuned, scale_logits=not self.is_partial)
         checkpoint.settings = task.calibrate_settings(logits, valid.targets)
         examples = data.examples.take(data.valid)
-        outputs = task.decode(logits, self.features.inputs.select(data.valid), examples.rows)
+        inputs = self.features.inputs.select(data.valid)
+        if self.rehearsal is None:
+            checkpoint.settings = task.choose_decoding(logits, inputs, examples)
+        outputs = task.decode(logits, inputs, examples.rows)
+        if self.fitter and task.settings.task == "classify" and not self.is_partial:
+            checkpoint.statistics = self.fitter.familiarity(checkpoint.record.plan, valid, outputs)
         scores = task.scores(outputs, examples) | checkpoint.record.baseline
         if "words" not in scores:
             scores.setdefault("rows", len(examples))
         if self.rehearsal is None:
-            if chance := task.chance(outputs, data.examples.take(data.train), examples):
-                scores |= {"chance": chance.name, f"chance_{task.measure}": chance.score, "beats_chance": chance.beaten}
+            scores |= self.chance(outputs, examples)
         elif task.settings.labels:
             counts = task.multi_hot(valid.targets).sum(0)
             scores |= {"labels_scored": int(np.count_nonzero(counts)), "labels": len(counts)}

@@ -32,12 +32,23 @@ from .recipes import Recipe, heads_for, initialise_blocks, token_flops
 WINDOW, MAX_ADAPTED_WINDOW = 128, 256
 VIEW_RATE = 0.9  # the share of passages that the fast recipe cuts into two views for the contrastive loss
 MIN_CONTRASTIVE_BATCH = 32  # with fewer negatives, the contrastive loss is noise that slows MLM
+MAX_SHALLOW_LAYERS = 6
 VALID_TOKENS = 8000  # of the held-out text, so that the checks along the way cost a few percent at most
 
 
 def _full_mlm_loss(network: Network, batch: mlm.MaskedBatch) -> tuple[float, int]:
     logits = network.heads["lm_head"](network.body(batch.inputs)[batch.masked_positions])
     return float(cross_entropy(logits, batch.targets).sum()), len(batch.targets)
+
+
+def _attention_windows(layers: int) -> tuple[int | None, ...]:
+    """How far each layer looks to either side. None is everywhere: the last layer, and every third below it.
+
+    A narrow window lets a shallow network learn its first phrases sooner. A deep one gets the time to use ModernBERT's.
+    """
+    if layers <= MAX_SHALLOW_LAYERS:
+        return (*[4] * (layers - 1), None)
+    return tuple(None if (layers - 1 - layer) % 3 == 0 else 64 for layer in range(layers))
 
 
 class BertTrainer(TextTrainer[TransformerConfig]):
@@ -70,9 +81,9 @@ class BertTrainer(TextTrainer[TransformerConfig]):
         config = partial(TransformerConfig, vocab_size, width, layers, heads, max_length=WINDOW)
         if not self.fast:
             return config(feed_forward=4 * width, segments=2, norm_eps=1e-12)
-        return config(  # ModernBERT, with local attention in all layers but the last
+        return config(  # ModernBERT
             feed_forward=3 * width // 2, gated=True, bias=False, norm_first=True, norm_bias=False,
-            positions="rotary", windows=(*[4] * (layers - 1), None),
+            positions="rotary", windows=_attention_windows(layers),
         )  # fmt: skip
 
     def complete_settings(self, settings: Settings) -> Settings:

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cache
 from typing import Self
@@ -10,11 +11,12 @@ from typing import Self
 import numpy as np
 import torch
 from scipy.optimize import minimize
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 from torch import Tensor
+from torch.nn import functional
 
-from ...nn import Head
-from ...ops import Layout
+from ..nn import Head
+from ..ops import Layout
 
 # C is scikit-learn's inverse regularisation strength, for features scaled to length 1.
 DEFAULT_C = 10.0
@@ -22,8 +24,17 @@ LARGER_C = (30.0, 100.0, 300.0)
 SMALLER_C = (3.0, 1.0, 0.3)
 LOGIT_SCALES = (1.0, 1.2, 1.45, 1.75, 2.1)  # inverse temperatures
 FOLDS = 5
+BALANCED_ITERATIONS = 30  # with no rare class to slow it, L-BFGS settles early
 INTERCEPT_SCALING = 0.2  # the bias is one more feature, of the size of the others, so that one step length suits all
 Loss = Callable[[Tensor, np.ndarray, Layout], tuple[Tensor, float]]
+
+
+_thread_pools = cache(ThreadpoolController)  # finding them takes longer than a small fit
+
+
+def one_blas_thread() -> AbstractContextManager[object]:
+    """Where NumPy's and PyTorch's work alternates, the threads of each would spin while the other's run."""
+    return _thread_pools().limit(limits=1, user_api="blas")
 
 
 @dataclass
@@ -57,7 +68,13 @@ class LinearProbe:
 
 
 def fit_probe(
-    sample: Sample, loss: Loss, outputs: int, C: float, seconds: float = math.inf, start: LinearProbe | None = None
+    sample: Sample,
+    loss: Loss,
+    outputs: int,
+    C: float,
+    seconds: float = math.inf,
+    start: LinearProbe | None = None,
+    iterations: int = 150,
 ) -> LinearProbe:
     """Minimises Σ loss + ‖weight‖² / 2C by L-BFGS, for no more than `seconds`."""
     mean = sample.features.mean(0)
@@ -84,12 +101,29 @@ def fit_probe(
     initial = np.zeros(outputs * features.shape[1])
     if start is not None:
         initial = np.column_stack([start.weight * scale, start(mean) / INTERCEPT_SCALING]).ravel()
-    with threadpool_limits(1, "blas"), torch.enable_grad():  # SciPy's threads would spin beside PyTorch's
-        options = {"maxiter": 150, "gtol": 2e-5, "ftol": 1e-6}
+    with one_blas_thread(), torch.enable_grad():
+        options = {"maxiter": iterations, "gtol": 2e-5, "ftol": 1e-6}
         result = minimize(objective, initial, jac=True, method="L-BFGS-B", callback=stop_when_late, options=options)
     optimum = result.x.reshape(outputs, -1)
     weight = (optimum[:, :-1] / scale).astype(np.float32)
     return LinearProbe(weight, (optimum[:, -1] * INTERCEPT_SCALING - weight @ mean).astype(np.float32))
+
+
+def balanced(masses: np.ndarray) -> np.ndarray:
+    """(rows, classes) weighted targets, rescaled so that every class that has any has the same total"""
+    totals = masses.sum(0)
+    return masses * (totals.mean() / totals.clip(0.1))
+
+
+def fit_balanced_probe(features: np.ndarray, masses: np.ndarray, C: float = DEFAULT_C) -> LinearProbe:
+    """Logistic regression, as if classes were equally common. `masses` is how much each row counts for each class."""
+
+    def loss(logits: Tensor, targets: np.ndarray, _: Layout) -> tuple[Tensor, float]:
+        return functional.cross_entropy(logits, torch.from_numpy(targets), reduction="sum"), total
+
+    sample = Sample(features, balanced(masses), Layout(np.ones(len(features))))
+    total = float(sample.targets.sum())
+    return fit_probe(sample, loss, masses.shape[1], C, iterations=BALANCED_ITERATIONS)
 
 
 def stratified_folds(sample: Sample, strata: np.ndarray) -> list[tuple[Sample, Sample]]:

@@ -1,0 +1,77 @@
+"""The labels that a fit may use, what they say of the classes' shares, and folds of them."""
+
+import re
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import gammaln, softmax
+
+from .probe import FOLDS
+
+CONCENTRATIONS = np.geomspace(0.3, 300, 25)  # of a symmetric Dirichlet prior: from very uneven classes to equal ones
+# Probes are fitted as if classes were equally common. Adding back half of the log prior was as accurate as adding all
+# of it, and recalled more of the rare classes (logit adjustment: Menon et al. 2021).
+PRIOR_STRENGTH = 0.5
+
+
+def class_shares(counts: np.ndarray) -> np.ndarray:
+    """The posterior mean under a hierarchical Dirichlet. Counts no more uneven than by chance give even shares."""
+    classes, total = len(counts), counts.sum()
+    alpha = CONCENTRATIONS[:, None]
+    evidence = (gammaln(counts + alpha) - gammaln(alpha)).sum(1)
+    evidence += gammaln(classes * CONCENTRATIONS) - gammaln(total + classes * CONCENTRATIONS)
+    return (softmax(evidence) @ ((counts + alpha) / (total + classes * alpha))).astype(np.float32)
+
+
+def name_as_text(name: str) -> str | None:
+    """`card_arrival` and `CardArrival` are "card arrival". None for a code, such as 3, B or LABEL_0, or for a yes."""
+    words = re.sub(r"(?<=[a-z])(?=[A-Z])|[_\s]+", " ", name).strip()
+    is_code = re.fullmatch(r"(?i)(label|class|category|cluster|topic|group|[a-z])?[\W\d]*", words)
+    is_answer = re.fullmatch(r"(?i)yes|no|true|false|예|아니오|아니요", words)
+    return None if is_code or is_answer else words
+
+
+@dataclass(frozen=True)
+class Labels:
+    """Rows are numbered with the labelled examples first. Any others here are the classes' names and descriptions."""
+
+    rows: np.ndarray
+    classes: np.ndarray  # of those rows
+    num_classes: int
+    num_examples: int
+
+    def without(self, rows: np.ndarray) -> Labels:
+        kept = ~np.isin(self.rows, rows)
+        return Labels(self.rows[kept], self.classes[kept], self.num_classes, self.num_examples)
+
+    def without_names(self) -> Labels:
+        return self.without(self.rows[self.rows >= self.num_examples])
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        return np.bincount(self.classes, minlength=self.num_classes)
+
+    @cached_property
+    def one_hot(self) -> np.ndarray:
+        return (self.classes[:, None] == np.arange(self.num_classes)).astype(np.float32)
+
+    @cached_property
+    def shares(self) -> np.ndarray:
+        return class_shares(self.without_names().counts)
+
+    @property
+    def log_prior(self) -> np.ndarray:
+        """To be added to calibrated logits."""
+        return PRIOR_STRENGTH * np.log(self.shares)
+
+
+def make_folds(classes: np.ndarray, keys: Sequence[Hashable], seed: int) -> list[np.ndarray]:
+    """The rows that each fold holds out. It is stratified, and rows with the same key stay together."""
+    first_rows: dict[Hashable, int] = {}
+    originals = np.array([first_rows.setdefault(key, row) for row, key in enumerate(keys)])
+    distinct = np.random.default_rng(seed).permutation(list(first_rows.values()))
+    fold_of = np.empty(len(keys), int)
+    fold_of[distinct[np.argsort(classes[distinct], kind="stable")]] = np.arange(len(distinct)) % FOLDS
+    return [np.flatnonzero(fold_of[originals] == fold) for fold in range(min(FOLDS, len(distinct)))]

@@ -1,0 +1,141 @@
+"""A classifier from few labels or none, from the names of its classes, and from a pool of unlabelled rows.
+
+No label is held out for good. Cross-validation chooses among four methods, gives the score and calibrates the
+probabilities; the method is then fitted to every label.
+"""
+
+import copy
+
+import numpy as np
+from scipy import sparse
+from scipy.special import softmax
+from torch import Tensor
+
+from ...checkpoints.checkpoint import Checkpoint
+from ...console import log
+from ...data.table import counted, listed
+from ...few_labels.familiarity import Familiarity, nearest_distances, signs
+from ...few_labels.probe import LinearProbe, one_blas_thread
+from ...few_labels.statistics import ClassStatistics
+from ...metrics.baselines import best_baseline
+from ...nn import Network
+from ...reports import Figure
+from ...training.budget import Budget
+from ...training.loop import Job
+from ...training.record import Plan, Record, Scores
+from ..finetune.base import TaskTrainer
+from ..finetune.labelled import BASELINE_SECONDS, BASELINE_SHARE
+from .methods import Fit, Learner
+from .problem import Problem
+from .selection import NOTHING, Selector
+
+POOL_SAMPLE_TOKENS = 60_000  # to see what is usual in the pool
+
+
+class FewLabelTrainer(TaskTrainer):
+    def start(self, record: Record) -> Checkpoint:
+        self._choose(record, title=None)
+        method = self.choice.method
+        record.plan = Plan(
+            Budget(steps=self.choice.steps or None), freeze=not method.tuned, C=method.C, method=method.title
+        )
+        log.info(f"{'Chose' if self.problem.folds else 'With too few labels to choose by, it takes'} {method.title}")
+        self.resuming = False
+        return self.task.checkpoint
+
+    def resume(self, checkpoint: Checkpoint) -> None:
+        self._choose(checkpoint.record, checkpoint.record.plan.method)
+        self.task.checkpoint = checkpoint
+        self.resuming = True
+
+    def job(self, checkpoint: Checkpoint) -> Job | None:
+        if not self.choice.method.tuned:
+            return None
+        return self.learner.job(self.choice.method, self.labels, checkpoint.network, self.resuming)
+
+    def describe(self, checkpoint: Checkpoint) -> str:
+        return f"on {counted(self.problem.num_seen if self.choice.method.schedule else len(self.labels.rows), 'row')}"
+
+    def conclude(self, checkpoint: Checkpoint) -> tuple[Scores | None, list[Figure]]:
+        method, out_of_fold = self.choice.method, self.choice.out_of_fold
+        if method.tuned:
+            fit = self.learner.finish(method, self.labels, checkpoint.network)
+        else:
+            fit = self.learner.fit(method, NOTHING)
+        scale = out_of_fold.scale if out_of_fold else 1.0
+        probe = LinearProbe(scale * fit.probe.weight, scale * fit.probe.bias + self.problem.labels.log_prior)
+        probe.copy_to(checkpoint.network.heads[self.task.head])
+        checkpoint.statistics = self._statistics(fit) | self._familiarity(fit, probe) | self.labelled_rows()
+        self._note_rare_classes(checkpoint.record)
+        return self._score(fit, probe)
+
+    def _choose(self, record: Record, title: str | None) -> None:
+        task, session = self.task, self.session
+        network = Network(copy.deepcopy(self.base.network.body), {str(task.head): task.head_config()})
+        session.runtime.place(network)
+        task.checkpoint = self.new_checkpoint(network, record)
+        self.problem = problem = Problem(self.data, network, session, self.options.truncate)
+        pool = f", {counted(len(problem.pool), 'unlabelled row')}" if len(problem.pool) else ""
+        log.info(f"  classify: {counted(len(problem.truth), 'labelled row')}, {task.describe()}{pool}")
+        if len(problem.pool) and not problem.has_pool:
+            log.info(f"  left out {counted(len(problem.pool), 'row')} with no label: too few to learn from")
+        tune = None
+        if self.options.freeze:
+            tune = False
+        elif self.tuning_flags or session.budget.steps or session.budget.epochs:
+            tune = True
+        self.learner = Learner(problem, self.options)
+        self.selector = Selector(self.learner, session.budget.minutes or self.default_minutes)
+        with one_blas_thread():
+            self.choice = self.selector.choose(tune, title)
+        self.labels = self.learner.labels(self.choice.method, NOTHING)
+
+    def _statistics(self, fit: Fit) -> dict[str, Tensor]:
+        groups = sparse.hstack([sparse.csr_array((len(fit.classes), 1)), fit.members], "csr", np.float32)
+        return ClassStatistics.estimate(fit.features, groups, np.append(0, self.labels.counts)).to_tensors()
+
+    def _familiarity(self, fit: Fit, probe: LinearProbe) -> dict[str, Tensor]:
+        """Rows that were chosen for being typical would make it too strict, so a pool that was learned has a say."""
+        held_out = learned = None
+        if (out_of_fold := self.choice.out_of_fold) and out_of_fold.distances is not None:
+            held_out = signs(out_of_fold.distances, out_of_fold.probabilities)
+        if self.choice.method.schedule:
+            pool = self.problem.pool
+            sample = pool[self.problem.inputs.costs[pool].cumsum() <= POOL_SAMPLE_TOKENS] if fit.network else pool
+            features = self.learner.features(fit, pool[: max(len(sample), 100)])
+            learned = signs(nearest_distances(features, fit.means), softmax(probe(features), axis=1))
+        familiarity = Familiarity.calibrate(self.labels.num_classes, held_out, learned)
+        return familiarity.to_tensors() if familiarity else {}
+
+    def _note_rare_classes(self, record: Record) -> None:
+        counts = self.labels.without_names().counts
+        rare = [name for name, count in zip(self.task.classes(), counts, strict=True) if count < 2]
+        if rare and len(self.problem.truth):
+            log.info(f"More labels would help most for {listed(rare, 5)}, with one row or none")
+
+    def _score(self, fit: Fit, probe: LinearProbe) -> tuple[Scores | None, list[Figure]]:
+        """On the rows of --valid, or else out of fold."""
+        problem, out_of_fold = self.problem, self.choice.out_of_fold
+        classes = np.zeros(len(problem.rows), int)
+        classes[problem.labels.rows] = problem.labels.classes
+        train = np.arange(len(problem.truth)) if len(problem.truth) > 1 else problem.labels.rows
+        if len(problem.valid):
+            examples = self.data.examples.take(self.data.valid)
+            outputs = softmax(probe(self.learner.features(fit, problem.valid)), axis=1)
+            classes[problem.valid] = problem.task.class_indices(examples.labels)
+            splits = [(train, problem.valid)]
+            scores: Scores = {}
+        elif out_of_fold:
+            examples, outputs = problem.examples.take(out_of_fold.rows), out_of_fold.probabilities
+            splits = [(np.setdiff1d(train, rows), rows) for rows in problem.folds if rows[0] in out_of_fold.rows]
+            scores = {"folds": len(splits)}
+        else:
+            return None, []
+        minutes = self.session.budget.minutes
+        seconds = BASELINE_SHARE * 60 * minutes if minutes else BASELINE_SECONDS
+        name, accuracy = best_baseline(problem.plain, classes, splits, seconds)
+        baseline = self.task.checkpoint.record.baseline = {"baseline": name, "baseline_accuracy": accuracy}
+        scores = self.task.scores(outputs, examples) | scores | baseline | {"methods": self.selector.accuracies}
+        if len(problem.truth):
+            scores |= self.chance(outputs, examples)
+        return scores, self.task.figures(outputs, examples)
