@@ -2,13 +2,27 @@ import argparse
 import importlib.metadata
 from pathlib import Path
 
-from . import commands, elmo, embedding, finetuning, from_scratch, generation, gpu, images, pretraining, tables, tasks
+from . import (
+    commands,
+    elmo,
+    embedding,
+    few_labels,
+    finetuning,
+    from_scratch,
+    generation,
+    gpu,
+    images,
+    pretraining,
+    tables,
+    tasks,
+)
 from .harness import THREADS, once, warmup
 
 ROWS = [
     *(embedding.embed, embedding.embed_bert, embedding.embed_long, embedding.embed_single, embedding.similarity),
     *(embedding.ten_lines, embedding.million_lines),
-    *(finetuning.finetune, finetuning.few_labels, finetuning.nsmc),
+    *(few_labels.suggested, few_labels.random_labels, few_labels.setfit_peer, few_labels.own_bert),
+    *(few_labels.own_others, few_labels.doubts, few_labels.large_pool, finetuning.finetune),
     *(pretraining.mlm, pretraining.next_sentence),
     *(generation.generate, generation.translate),
     *(from_scratch.shakespeare, from_scratch.multi30k),
@@ -18,7 +32,7 @@ ROWS = [
     *(commands.verbs, commands.scale, commands.two_workers),
     gpu.gpu,
 ]
-PACKAGES = ("torch", "transformers", "sentence-transformers", "openvino", "onnxruntime", "ctranslate2")
+PACKAGES = ("torch", "transformers", "sentence-transformers", "openvino", "onnxruntime", "ctranslate2", "setfit")
 
 if __name__ == "__main__":
     rows = {row.__name__.replace("_", "-"): row for row in ROWS}

@@ -1,9 +1,7 @@
-"""Fine-tuning: time to a score beside `Trainer`, and accuracy from few labels."""
+"""Fine-tuning: time to a score beside `Trainer`."""
 
 import tempfile
 import time
-
-import numpy as np
 
 from .embedding import MINILM
 from .harness import once, read_rows, table
@@ -88,44 +86,3 @@ def finetune(data, rounds):
             break
     record("selftaught, defaults", ours, {})
     table("MiniLM on Banking77", ["", "test accuracy", "seconds", "peak MB"], rows)
-
-
-def few_labels(data, rounds):
-    """The probe gets the best of several values of C as judged on the test set, which flatters it."""
-    from sklearn.linear_model import LogisticRegression
-
-    import selftaught
-
-    (train, test), base, rows = banking(data), selftaught.load(MINILM), []
-    test_vectors, truth = base.embed(test), [row["category"] for row in test]
-    for shots in (5, 10, 20):
-        for seed in range(rounds):
-            classes = {}
-            for index in np.random.default_rng(seed).permutation(len(train)):
-                classes.setdefault(train[index]["category"], []).append(train[index])
-            few = [row for members in classes.values() for row in members[:shots]]
-            vectors, labels = base.embed(few), [row["category"] for row in few]
-            probes = [LogisticRegression(alpha=1 / c, max_iter=500).fit(vectors, labels) for c in (1, 10, 100)]
-            best = max(probe.score(test_vectors, truth) for probe in probes)
-            rows.append(
-                [shots, seed, f"{best:.1%}", f"{selftaught.finetune(base, few).evaluate(test)['accuracy']:.1%}"]
-            )
-    table("MiniLM on Banking77 with few labels", ["labels a class", "draw", "logistic probe", "selftaught"], rows)
-
-
-def nsmc(data, rounds):
-    """The main job. The scored rows are kept out of pretraining."""
-    import selftaught
-    from selftaught.metrics.baselines import linear_baseline
-
-    train, test = (read_rows(data / f"nsmc/{part}.tsv.gz") for part in ("train", "test"))
-    labelled, scored = train[:1000], test[:5000]
-    base = selftaught.train("bert", [row["document"] for row in train + test[5000:]], minutes=5)
-    start = time.perf_counter()
-    model = selftaught.finetune(base, labelled)
-    seconds = f"{base.record['history']['seconds']:.0f} + {time.perf_counter() - start:.0f}"
-    texts, tests = ([(row["document"],) for row in part] for part in (labelled, scored))
-    truth, answers = (np.array([int(row["label"]) for row in part]) for part in (labelled, scored))
-    rows = [["TF-IDF", f"{(linear_baseline(texts, truth, tests, np.inf)[1] == answers).mean():.1%}", ""]]
-    rows.append(["selftaught", f"{model.evaluate(scored)['accuracy']:.1%}", seconds])
-    table("NSMC: 76,566 unlabelled reviews and 1,000 labels", ["", "accuracy", "seconds"], rows)

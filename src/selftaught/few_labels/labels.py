@@ -59,7 +59,10 @@ class Labels:
 
     @cached_property
     def shares(self) -> np.ndarray:
-        return class_shares(self.without_names().counts)
+        """A class with nothing to learn it from gets next to none, so that no row is pushed into it."""
+        shares = class_shares(self.without_names().counts)
+        shares[self.counts == 0] = 1e-6
+        return shares / shares.sum()
 
     @property
     def log_prior(self) -> np.ndarray:

@@ -113,6 +113,8 @@ def verdict(record: Record) -> list[str]:
     covered = f", for {scores['labels_scored']:,} of {scores['labels']:,} labels" if "labels" in scores else ""
     folds = ", by cross-validation" if "folds" in scores else ""
     lines += [f"Held-out {_headline(scores)}{covered}{folds}", f"Baseline {baseline} ({scores['baseline']})"]
+    if scores.get("shorter_runs"):
+        lines.append("The folds had shorter runs than the model itself, so it is likely to score a little higher.")
     if "pairs" in scores:
         accuracy = f"{scores['next_sentence_accuracy']:.1%} on {scores['pairs']:,} pairs"
         lines.append(

@@ -4,7 +4,6 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import lru_cache
 
 import numpy as np
 import torch
@@ -13,7 +12,7 @@ from torch.nn import functional
 
 from ...data.batching import fill
 from ...few_labels.labels import Labels
-from ...few_labels.probe import balanced
+from ...few_labels.probe import FOLDS, balanced
 from ...models.inputs.protocol import Inputs
 from ...models.inputs.text import TextWindows
 from ...nn import Batch, Network, Transformer
@@ -29,7 +28,7 @@ from .problem import Problem
 BATCH_SIZE = 32
 EMBEDDING_LR = 0.04  # as a share of the embeddings' deviation
 
-CONTRASTIVE_STEPS = 8  # at least: more gained nothing from 64 to 400 labels, on a published model
+CONTRASTIVE_STEPS = 8  # at least: more gained nothing from 64 or 192 labels, on MiniLM
 CONTRASTIVE_EPOCHS = 1.5
 CHEAP_FLOPS = 1e11  # a small network gets further steps, up to this cost and to MAX_CHEAP_EPOCHS
 MAX_CHEAP_EPOCHS = 6
@@ -37,7 +36,9 @@ MAX_CHEAP_EPOCHS = 6
 STEP_TOKENS = 1024
 DISTILLATION_EPOCHS = 5
 DISTILLATION_FLOPS = 6e12
-MAX_FOLD_STEPS = 200
+DISTILLATION_SHARE = 0.25  # of --minutes, in place of those
+FOLD_STEPS = 200  # a fold gets a shorter run: so many steps, or half an epoch if that is more
+LONG_FOLDS = 3  # and in that case only so many are tested
 MIN_DISTILLATION_STEPS = 100  # fewer leave a network behind its own frozen probe
 LABELLED_SHARE = 0.1  # of the pool's size, that the labelled rows are repeated to
 WORD_DROPOUT = 0.15
@@ -53,6 +54,20 @@ class Tuning(ABC):
     @property
     @abstractmethod
     def step_flops(self) -> float: ...
+
+    @property
+    def max_folds(self) -> int:
+        return FOLDS
+
+    @abstractmethod
+    def steps(self, labels: Labels) -> int:
+        """For a run on these labels: as many as --steps or --epochs say, or else as suit them."""
+
+    def seconds(self, labels: Labels) -> float:
+        """About how long that run takes, with reading the labelled rows afterwards."""
+        reading_flops = self.problem.inputs.costs[self.problem.labels.rows].sum() * self.token_flops / 3
+        step_seconds = 1.5 * self.step_flops / self.session.flops + 0.005  # small steps run below the peak speed
+        return self.steps(labels) * step_seconds + reading_flops / self.session.flops
 
     def _groups(self, network: Network, embeddings: bool) -> list[Group]:
         """Every layer is tuned: with the lower half frozen, few labels gained a point less."""
@@ -98,21 +113,19 @@ class ContrastiveTuning(Tuning):
     def steps(self, labels: Labels) -> int:
         steps_per_epoch = len(labels.rows) / self.batch_size
         cheap = min(CHEAP_FLOPS / self.step_flops, MAX_CHEAP_EPOCHS * steps_per_epoch)
-        return round(max(CONTRASTIVE_STEPS, CONTRASTIVE_EPOCHS * steps_per_epoch, cheap))
+        default = round(max(CONTRASTIVE_STEPS, CONTRASTIVE_EPOCHS * steps_per_epoch, cheap))
+        return self.session.budget.total_steps(math.ceil(steps_per_epoch)) or default
 
     def job(self, network: Network, labels: Labels) -> Job:
         runtime, group = self.session.runtime, self.session.group
         body = runtime.for_training(network.requires_grad_(False)).body
         steps_per_epoch = math.ceil(len(labels.rows) / self.batch_size)
 
-        @lru_cache(maxsize=1)
-        def epoch_batches(epoch: int) -> list[np.ndarray]:
-            generator = np.random.default_rng([self.session.seed, epoch])
-            return np.array_split(_in_pairs(labels.classes, generator), steps_per_epoch)
-
         def batches(step: int) -> list[tuple[Inputs, np.ndarray]]:
             """One pass holds the step, since its rows are each other's negatives. A long text gives one window."""
-            members = epoch_batches(step // steps_per_epoch)[step % steps_per_epoch]
+            epoch, start = divmod(step * self.batch_size, len(labels.rows))
+            orders = [_in_pairs(labels.classes, [self.session.seed, number]) for number in (epoch, epoch + 1)]
+            members = np.array(list(dict.fromkeys(np.concatenate(orders)[start:]))[: self.batch_size])
             members = np.array_split(members, group.size)[group.rank]
             if not len(members):
                 return []
@@ -126,8 +139,9 @@ class ContrastiveTuning(Tuning):
         return self._job(network, groups, objective, batches, steps_per_epoch)
 
 
-def _in_pairs(classes: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+def _in_pairs(classes: np.ndarray, seed: list[int]) -> np.ndarray:
     """A random order in which rows come two of a class together, so that each has a positive among many classes."""
+    generator = np.random.default_rng(seed)
     shuffled = generator.permutation(len(classes))
     by_class = shuffled[np.argsort(classes[shuffled], kind="stable")]
     pairs = np.cumsum(Layout(np.bincount(classes)).positions % 2 == 0) - 1
@@ -152,8 +166,33 @@ class Distillation(Tuning):
     def step_flops(self) -> float:
         return self.batch_size * self._row_tokens * self.token_flops
 
-    def steps(self, flops: float = DISTILLATION_FLOPS) -> int:
-        return math.ceil(min(DISTILLATION_EPOCHS * self.problem.num_seen / self.batch_size, flops / self.step_flops))
+    @property
+    def _steps_per_epoch(self) -> int:
+        return math.ceil(self.problem.num_seen / self.batch_size)
+
+    @property
+    def _full_steps(self) -> int:
+        budget = self.session.budget
+        flops = DISTILLATION_SHARE * 60 * budget.minutes * self.session.flops if budget.minutes else DISTILLATION_FLOPS
+        default = min(DISTILLATION_EPOCHS * self._steps_per_epoch, math.ceil(flops / self.step_flops))
+        return budget.total_steps(self._steps_per_epoch) or default
+
+    @property
+    def _fold_steps(self) -> int:
+        return min(max(FOLD_STEPS, self._steps_per_epoch // 2), self._full_steps)
+
+    @property
+    def is_worthwhile(self) -> bool:
+        """Not for a network so large that it would get only a few steps."""
+        return DISTILLATION_FLOPS / self.step_flops >= MIN_DISTILLATION_STEPS or self._full_steps >= FOLD_STEPS
+
+    @property
+    def max_folds(self) -> int:
+        return FOLDS if self._fold_steps <= FOLD_STEPS else LONG_FOLDS
+
+    def steps(self, labels: Labels) -> int:
+        is_fold = np.count_nonzero(labels.rows < labels.num_examples) < labels.num_examples
+        return self._fold_steps if is_fold else self._full_steps
 
     def job(self, network: Network, labels: Labels, rows: np.ndarray, pseudo_labels: np.ndarray) -> Job:
         """`pseudo_labels` is (all rows, classes), of which it learns from `rows`."""

@@ -14,11 +14,12 @@ from ...nn import Network
 from ...options import Options
 from ...training.budget import Budget
 from ...training.loop import Job, Loop
-from .jobs import ContrastiveTuning, Distillation
+from .jobs import ContrastiveTuning, Distillation, Tuning
 from .problem import Problem
 
 POOL_WEIGHT = 0.2  # of a pseudo-labelled row in a probe, beside a labelled one
 MAX_POOL_MASS = 2000  # of them all
+NOTHING = np.arange(0)
 
 
 @dataclass(frozen=True)
@@ -29,13 +30,14 @@ class Method:
     tuned: bool = False
 
     @property
+    def distils(self) -> bool:
+        return self.tuned and self.schedule is not None
+
+    @property
     def title(self) -> str:
-        titles = (
-            ("a probe", "contrastive tuning")
-            if self.schedule is None
-            else ("a probe and the pool", "tuning on the pool")
-        )
-        return titles[self.tuned]
+        if self.schedule is None:
+            return "contrastive tuning" if self.tuned else "a probe"
+        return "tuning on the pool" if self.tuned else "a probe and the pool"
 
 
 @dataclass
@@ -75,14 +77,18 @@ class Learner:
     def features(self, fit: Fit, rows: np.ndarray) -> np.ndarray:
         return self.problem.frozen[rows] if fit.network is None else self.problem.read(fit.network, rows)
 
-    def fit(self, method: Method, held_out: np.ndarray, steps: int = 0) -> Fit:
-        """From all but the `held_out` examples. A method that tunes takes so many `steps`, on a copy of the network."""
+    def tuning(self, method: Method) -> Tuning:
+        return self.contrastive if method.schedule is None else self.distillation
+
+    def fit(self, method: Method, held_out: np.ndarray) -> Fit:
+        """From all but the `held_out` examples. A method that tunes does so on a copy of the network."""
         labels = self.labels(method, held_out)
         if not method.tuned:
             return self._fit_frozen(method, labels)
         session = self.problem.session
         network = copy.deepcopy(self.problem.network)
-        Loop(self.job(method, labels, network), Budget(steps=steps), session.runtime, None, group=session.group).run()
+        budget = Budget(steps=self.tuning(method).steps(labels))
+        Loop(self.job(method, labels, network), budget, session.runtime, None, group=session.group).run()
         return self.finish(method, labels, network)
 
     def job(self, method: Method, labels: Labels, network: Network, resuming: bool = False) -> Job:
@@ -91,7 +97,7 @@ class Learner:
         rows, pseudo_labels = self._pseudo_labels(method.schedule, labels)
         if not resuming:
             self._pool_probe(labels, rows, pseudo_labels).copy_to(network.heads[self.problem.task.head])
-        return self.distillation.job(network, labels, rows, pseudo_labels)
+        return self.distillation.job(network, labels, np.setdiff1d(rows, self.problem.unseen_pool), pseudo_labels)
 
     def finish(self, method: Method, labels: Labels, network: Network) -> Fit:
         """After its job. Contrastive tuning leaves the head to be fitted."""

@@ -21,6 +21,7 @@ from ..session import Session
 
 MIN_CROSS_VALIDATED = 10  # labelled rows
 MIN_POOL = 20
+MAX_UNSEEN = 600
 
 
 class Problem:
@@ -51,6 +52,11 @@ class Problem:
     @property
     def has_pool(self) -> bool:
         return len(self.pool) >= MIN_POOL
+
+    @property
+    def unseen_pool(self) -> np.ndarray:
+        """The part of the pool that a network is not tuned on, which then shows what new rows look like to it."""
+        return self.pool[: min(len(self.pool) // 10, MAX_UNSEEN)]
 
     @property
     def num_seen(self) -> int:

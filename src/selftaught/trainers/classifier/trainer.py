@@ -25,20 +25,17 @@ from ...training.loop import Job
 from ...training.record import Plan, Record, Scores
 from ..finetune.base import TaskTrainer
 from ..finetune.labelled import BASELINE_SECONDS, BASELINE_SHARE
-from .methods import Fit, Learner
+from .methods import NOTHING, Fit, Learner
 from .problem import Problem
-from .selection import NOTHING, Selector
-
-POOL_SAMPLE_TOKENS = 60_000  # to see what is usual in the pool
+from .selection import Selector
 
 
 class FewLabelTrainer(TaskTrainer):
     def start(self, record: Record) -> Checkpoint:
         self._choose(record, title=None)
         method = self.choice.method
-        record.plan = Plan(
-            Budget(steps=self.choice.steps or None), freeze=not method.tuned, C=method.C, method=method.title
-        )
+        budget = Budget(steps=self.learner.tuning(method).steps(self.labels)) if method.tuned else Budget()
+        record.plan = Plan(budget, freeze=not method.tuned, C=method.C, method=method.title)
         log.info(f"{'Chose' if self.problem.folds else 'With too few labels to choose by, it takes'} {method.title}")
         self.resuming = False
         return self.task.checkpoint
@@ -66,7 +63,7 @@ class FewLabelTrainer(TaskTrainer):
         probe = LinearProbe(scale * fit.probe.weight, scale * fit.probe.bias + self.problem.labels.log_prior)
         probe.copy_to(checkpoint.network.heads[self.task.head])
         checkpoint.statistics = self._statistics(fit) | self._familiarity(fit, probe) | self.labelled_rows()
-        self._note_rare_classes(checkpoint.record)
+        self._note_rare_classes()
         return self._score(fit, probe)
 
     def _choose(self, record: Record, title: str | None) -> None:
@@ -96,18 +93,23 @@ class FewLabelTrainer(TaskTrainer):
 
     def _familiarity(self, fit: Fit, probe: LinearProbe) -> dict[str, Tensor]:
         """Rows that were chosen for being typical would make it too strict, so a pool that was learned has a say."""
+
+        def signs_of(rows: np.ndarray) -> np.ndarray:
+            features = self.learner.features(fit, rows)
+            return signs(nearest_distances(features, fit.means), softmax(probe(features), axis=1))
+
+        method, out_of_fold = self.choice.method, self.choice.out_of_fold
         held_out = learned = None
-        if (out_of_fold := self.choice.out_of_fold) and out_of_fold.distances is not None:
+        if method.distils:  # distances in a fold's network, after its shorter run, say nothing of those in this one
+            held_out = signs_of(self.problem.unseen_pool)
+        elif method.schedule:
+            learned = signs_of(self.problem.pool)
+        if out_of_fold and out_of_fold.distances is not None and not method.distils:
             held_out = signs(out_of_fold.distances, out_of_fold.probabilities)
-        if self.choice.method.schedule:
-            pool = self.problem.pool
-            sample = pool[self.problem.inputs.costs[pool].cumsum() <= POOL_SAMPLE_TOKENS] if fit.network else pool
-            features = self.learner.features(fit, pool[: max(len(sample), 100)])
-            learned = signs(nearest_distances(features, fit.means), softmax(probe(features), axis=1))
         familiarity = Familiarity.calibrate(self.labels.num_classes, held_out, learned)
         return familiarity.to_tensors() if familiarity else {}
 
-    def _note_rare_classes(self, record: Record) -> None:
+    def _note_rare_classes(self) -> None:
         counts = self.labels.without_names().counts
         rare = [name for name, count in zip(self.task.classes(), counts, strict=True) if count < 2]
         if rare and len(self.problem.truth):
@@ -129,6 +131,8 @@ class FewLabelTrainer(TaskTrainer):
             examples, outputs = problem.examples.take(out_of_fold.rows), out_of_fold.probabilities
             splits = [(np.setdiff1d(train, rows), rows) for rows in problem.folds if rows[0] in out_of_fold.rows]
             scores = {"folds": len(splits)}
+            if self.choice.method.distils:
+                scores["shorter_runs"] = True
         else:
             return None, []
         minutes = self.session.budget.minutes

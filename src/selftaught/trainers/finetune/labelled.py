@@ -23,8 +23,10 @@ from ...options import Options
 from ..session import Session
 from .pool import read_pool
 from .task_choice import choose_task, refuse_another_task
+from .tuning_recipe import recipe_for
 
 FEW_LABELS = 2000  # with more, a held-out part is large enough to judge by, and is not missed in training
+PROBE_PASSES = 1000  # operations for each weight and row, in the folds' probes together
 MIN_BASELINE_ROWS = 100
 MAX_BASELINE_ROWS = 20_000
 BASELINE_SHARE = 0.2  # of a budget in minutes, for its features and again for its fit
@@ -106,16 +108,9 @@ def read_labelled(session: Session, base: Checkpoint, base_name: str, options: O
     task.checkpoint = replace(task.checkpoint, kind=TASKS[name].kind, settings=settings)
     valid_examples = _read_valid(session, task)
     pool = read_pool(session, task, examples, valid_examples) if takes_pool else []
-    # A length of training that is given asks for plain fine-tuning, unless there is more to learn from than labels.
-    asks_for_tuning = bool(session.budget.steps or session.budget.epochs or options.lr or options.batch_size)
-    is_few = len(examples) < FEW_LABELS
-    cross_validates = takes_pool and (
-        (is_few and not asks_for_tuning) or bool(session.classes) or len(pool) >= len(examples)
-    )
+    cross_validates = takes_pool and _suits_cross_validation(session, task, examples, len(pool), options)
     if pool and not cross_validates:
-        log.info(
-            f"  left out {counted(len(pool), 'row')} with no label: beside more labelled ones they would add little"
-        )
+        log.info(f"  left out {counted(len(pool), 'row')} with no label: the labelled rows outnumber them")
         pool = []
     if cross_validates and valid_examples is None:
         train, valid = np.arange(len(examples)), np.arange(0)
@@ -125,6 +120,22 @@ def read_labelled(session: Session, base: Checkpoint, base_name: str, options: O
         examples.rows += valid_examples.rows
         examples.labels += valid_examples.labels
     return LabelledData(task, examples, train, valid, adds, pool, cross_validates)
+
+
+def _suits_cross_validation(session: Session, task: Task, examples: Examples, pool: int, options: Options) -> bool:
+    if pool >= len(examples) or (session.classes and len(examples) < FEW_LABELS):
+        return True
+    budget = session.budget
+    asks_for_plain_tuning = budget.steps or budget.epochs or options.lr or options.batch_size
+    if len(examples) >= FEW_LABELS or asks_for_plain_tuning:
+        return False
+    if not budget.minutes:
+        return True
+    # It reads every row and fits a probe to each fold, whatever the time.
+    tokens = len(examples) * task.inputs(examples.rows[:: len(examples) // 100 + 1], options.truncate).costs.mean()
+    probe_weights = len(task.settings.labels) * task.checkpoint.network.body.config.width
+    flops = tokens * recipe_for(task, options).flops + PROBE_PASSES * probe_weights * (len(examples) + 1000)
+    return bool(flops / session.flops < 60 * budget.minutes / 2)
 
 
 def _note_unused(session: Session, task_name: str, base_name: str) -> None:
