@@ -26,6 +26,9 @@ def write_files(scale=1.0):
     chance = random.Random(0)
     write_lines("reviews.txt", [text for text, _ in reviews(int(5000 * scale), 1)])
     write_table("labelled.csv", ["review", "mood"], reviews(max(int(200 * scale), 30), 2))
+    write_lines(
+        "classes.txt", ["good\texcellent sturdy lovely 훌륭해요 튼튼해요", "bad\tawful flimsy ugly 형편없어요 허술해요"]
+    )
     write_table("new.csv", ["review"], [row[:1] for row in reviews(10, 3)])
     counted = [chance.sample(list(NUMBERS), chance.randint(2, 4)) for _ in range(int(2000 * scale))]
     pairs = [(" ".join(one), " ".join(map(NUMBERS.get, one))) for one in counted]

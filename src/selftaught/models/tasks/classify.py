@@ -122,7 +122,8 @@ class Classify(Classifier[str]):
     measure = "accuracy"
 
     def parse_labels(self, rows: list[Row], cells: list[object], table: Table, column: str) -> list[str | None]:
-        self.labels_are_text = any(isinstance(cell, str) for cell in cells)
+        filled = [cell for cell in cells if cell_text(cell)]
+        self.labels_are_text = not filled or any(isinstance(cell, str) for cell in filled)
         labels = blank_missing(list(map(cell_text, cells)), self.settings.labels)
         return [label or None for label in merge_labels(labels)]
 
