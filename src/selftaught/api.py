@@ -124,8 +124,6 @@ def finetune(
         raise UserError("There is nothing to learn from. Give labelled rows, or --classes.")
     if classes is not None and (task not in (None, "classify") or label_sep):
         raise UserError("--classes is for a classifier with one label a row. Leave it out.")
-    if data is None:
-        data, unlabelled = {"text": []} if unlabelled is None else unlabelled, None
     trainer = "trainers.finetune.choice:trainer_for"
     return _run(trainer, model, data, out, Budget(minutes, steps, epochs), options, unlabelled, classes, **run)
 
@@ -142,6 +140,7 @@ def _run(
     **run: Unpack[RunKeywords],
 ) -> AnyModel:
     from .data.classes import read_classes
+    from .data.label_sheets import read_with_sheets
     from .data.reading import as_paths, read
     from .data.table import ReadOptions
 
@@ -164,9 +163,15 @@ def _run(
     )
     reading = ReadOptions.of({name: value for name, value in run.items() if name not in machine})
     with terminations_as_interrupts():
-        table = read(as_paths(data), reading)  # before the slow imports, so that a wrong path fails at once
-        valid_table = None if valid is None else read(as_paths(valid), reading)
+        # Before the slow imports, so that a wrong path fails at once.
         pool = None if unlabelled is None else read(as_paths(unlabelled), reading)
+        if options.kind:
+            table = read(as_paths(data), reading)
+        elif data is not None:
+            table = read_with_sheets(as_paths(data), reading, text, options.label)
+        else:
+            table = pool or read({"text": []})
+        valid_table = None if valid is None else read(as_paths(valid), reading)
         descriptions = {} if classes is None else read_classes(classes)
 
         from .metrics.verdict import verdict

@@ -20,7 +20,7 @@ def test_the_demo_runs(tmp_path):
     demo = subprocess.run([sys.executable, ROOT / "examples/demo.py", tmp_path, "0.1"], capture_output=True, text=True)
     assert demo.returncode == 0, demo.stderr
     assert "Held-out accuracy" in demo.stderr and "Baseline accuracy" in demo.stderr
-    assert len((tmp_path / "answers.csv").read_text("utf-8").splitlines()) == 7
+    assert len((tmp_path / "answers.csv").read_text("utf-8").splitlines()) == 8
 
 
 def test_help_imports_nothing_heavy():

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from scipy import sparse
 from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import kneighbors_graph
 
@@ -10,7 +11,7 @@ from selftaught.few_labels.graph import NEIGHBOURS, neighbour_graph
 from selftaught.few_labels.labels import Labels, class_shares, make_folds, name_as_text
 from selftaught.few_labels.probe import fit_balanced_probe
 from selftaught.few_labels.self_training import SCHEDULES, Teacher
-from selftaught.few_labels.views import DenseView, stack, standardised
+from selftaught.few_labels.views import DenseView, WordView, stack, standardised
 from selftaught.objectives.contrastive import SUPERVISED_TEMPERATURE, supervised_contrastive
 
 
@@ -81,3 +82,10 @@ def test_the_supervised_contrastive_loss_is_the_papers():
         expected -= (similarities[anchor, positives] / similarities[anchor, others].sum()).log().mean()
     loss, count = supervised_contrastive(vectors, classes)
     assert count == 5 and float(loss) == pytest.approx(float(expected), rel=1e-4)
+
+
+def test_a_teacher_that_trusts_only_its_words_still_has_a_graph():
+    classes = np.arange(60) % 2
+    views = [DenseView(blobs(classes)), WordView(sparse.csr_array(np.eye(2, dtype=np.float32)[classes]))]
+    teacher = Teacher(views, np.array([0.001, 2], np.float32))
+    assert np.mean(teacher.predict(Labels(np.arange(4), classes[:4], 2, 4), SCHEDULES[0]).argmax(1) == classes) > 0.9

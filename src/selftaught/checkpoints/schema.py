@@ -51,7 +51,8 @@ KEYS: dict[type, str] = {
         chat_template""",
     Record: """request base published adds reads_text plan history epochs before baseline held_out warnings selftaught
         data machine finished""",
-    Plan: "budget share epochs step_tokens max_epochs pairs running condenses freeze advance refit C method",
+    Plan: """budget share epochs step_tokens max_epochs pairs running condenses freeze advance refit C method names
+        rounds graph""",
     Budget: "minutes steps epochs",
     History: "steps done seconds retries lr_scale next_validation loss curve trace kept_step",
 }

@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
+from ..console import log
 from ..errors import UserError
 from .columns import find_column, is_label_name, label_key
 from .reading import read
@@ -48,11 +49,13 @@ def _file_lines(path: Path) -> list[Sequence[object]]:
         lines = [line.split("\t") for line in read(path, ReadOptions(format="txt")).column("text")]
     lines = [line for line in lines if any(cell_text(cell).strip() for cell in line)]
     has_header = bool(lines) and _HEADER.fullmatch(name_key(cell_text(lines[0][0])))
+    if has_header:
+        log.info(f"  took {listed([cell_text(lines[0][0])])} in {path} for a header, not a class")
     return lines[1:] if has_header else lines
 
 
 def column_of_classes(table: Table, classes: Collection[str], ignore: Sequence[str]) -> str | None:
-    """The column most of whose filled cells are among the classes, or else one that is named as labels are."""
+    """The column most of whose filled cells are among the classes, or else an empty one that is named as labels are."""
     if len(table.columns) < 2:
         return None
     ignored = {find_column(table, name) for name in ignore}
@@ -67,4 +70,10 @@ def column_of_classes(table: Table, classes: Collection[str], ignore: Sequence[s
     found = list(filter(holds_classes, named)) or list(filter(holds_classes, columns))
     if len(found) > 1:
         raise UserError(f"{table.name}: the labels could be in {listed(found)}. Name their column with --label.")
-    return next(iter(found or [column for column in named if name_key(column) == "label"]), None)
+    foreign = [column for column in named if table.filled_sample(column)[column]]
+    if foreign and not found:
+        raise UserError(
+            f"{table.name}: {foreign[0]!r} seems to hold labels, but they are not among --classes. Spell them alike, "
+            f"with any description after a tab; or give --label {foreign[0]} to learn both, or --ignore {foreign[0]}."
+        )
+    return next(iter(found or named), None)

@@ -107,7 +107,7 @@ def _read_paths(paths: list[Path], options: ReadOptions) -> Table:
         table = files_table(name, files, paths[0] if len(paths) == 1 and paths[0].is_dir() else None)
     else:
         parts = [_read_file(file, options) for file in files]
-        table = parts[0] if len(parts) == 1 else _join(name, parts)
+        table = parts[0] if len(parts) == 1 else join(name, parts)
     partitions = {file.parent.name for file in files if file.suffix == ".parquet" and "=" in file.parent.name}
     if len(partitions) > 1:
         table.notes.append(f"folder names such as {min(partitions)!r} were not read as a column")
@@ -199,7 +199,7 @@ def _folder_files(folder: Path, options: ReadOptions) -> tuple[list[Path], list[
     return wanted, sorted(links | (set(files) - set(wanted)))
 
 
-def _join(name: str, parts: list[Table]) -> Table:
+def join(name: str, parts: list[Table]) -> Table:
     first = next((part for part in parts if len(part)), parts[0])
     parts = [_aligned(part, first) for part in parts]
     images = list(image_columns(first)) if len(set(map(folder_of, parts))) > 1 else []

@@ -103,7 +103,7 @@ class Table:
         return self._by_column(list(islice(self.rows(), 0, scanned, scanned // max_rows + 1)))
 
     def filled_sample(self, column: str, max_rows: int = 2000) -> Cells:
-        """As `sample`, of the rows that have something in this column, however few they are."""
+        """As `sample`, but where few rows have anything in this column, of those rows alone."""
         sample = self.sample(max_rows)
         if sum(bool(cell_text(cell).strip()) for cell in sample[column]) > max_rows / 4:
             return sample

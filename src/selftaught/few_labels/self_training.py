@@ -59,16 +59,19 @@ def align(probabilities: np.ndarray, shares: np.ndarray) -> np.ndarray:
 
 class Teacher:
     def __init__(self, views: Sequence[View], weights: np.ndarray) -> None:
-        useful = np.flatnonzero(weights >= MIN_WEIGHT * weights.max())
+        useful = np.flatnonzero(weights >= MIN_WEIGHT * weights.max()).tolist()
         self.views = [views[index] for index in useful]
         self.weights = weights[useful]
+        self._dense = [
+            (view, weight) for view, weight in zip(views, weights, strict=True) if isinstance(view, DenseView)
+        ]
         self._anchors: dict[bytes, np.ndarray] = {}  # by the labelled rows, which each schedule meets again
 
     @cached_property
     def graph(self) -> sparse.csr_array:
-        weighted = zip(self.views, self.weights / self.weights.max(), strict=True)
-        dense = [view.vectors * weight**0.5 for view, weight in weighted if isinstance(view, DenseView)]
-        return neighbour_graph(np.hstack(dense))
+        best = max(weight for _, weight in self._dense)
+        scaled = [view.vectors * (weight / best) ** 0.5 for view, weight in self._dense if weight >= MIN_WEIGHT * best]
+        return neighbour_graph(np.hstack(scaled))
 
     def predict(self, labels: Labels, schedule: Schedule) -> np.ndarray:
         """(rows, classes) probabilities, before sharpening"""

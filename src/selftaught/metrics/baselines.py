@@ -50,7 +50,7 @@ def _one_vs_rest_margins(train: Features, indicators: sparse.csc_array, test: Fe
     from sklearn.svm import LinearSVC
 
     if sparse.issparse(train):
-        seen = np.unique(train.indices)
+        seen = np.unique(train.nonzero()[1])
         train, test = train[:, seen], test[:, seen]
     options = {"C": 1, "dual": True, "tol": 0.1} if sparse.issparse(train) else {"C": 0.1, "dual": False, "tol": 0.01}
     model = LinearSVC(max_iter=10_000, random_state=0, **options)

@@ -48,6 +48,7 @@ class Job:
     cooldown: float = 0.7
     ema: float = 0.0  # if not 0, the result is an exponential moving average of the weights over this share of the run
     closing_seconds: float = 0.0  # what the caller needs afterwards, to be left out of a budget in minutes
+    is_trial: bool = False  # its weights are to be tested and thrown away
     max_epochs: float = math.inf  # a budget in minutes ends here, if there is time for more
 
 
@@ -186,6 +187,8 @@ class Loop:
     def _checkpoint(self, stop: bool) -> None:
         if stop or self._seconds() >= self.next_save:
             self._save()
+        if stop and self.job.is_trial:
+            raise KeyboardInterrupt
         if stop:
             fate = " with the model saved. Add --resume to go on." if self.save else ". Nothing is saved without `out`."
             log.warning(f"Stopped at step {self.history.steps:,}{fate}")

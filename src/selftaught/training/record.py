@@ -32,7 +32,11 @@ class Plan:
     advance: bool = False  # the blocks that are not tuned run only once
     refit: bool = False  # the head is fitted again at the end, on the held-out rows too
     C: float | None = None  # the probe's inverse regularisation strength
-    method: str | None = None  # what cross-validation chose for a classifier with few labels
+    # What cross-validation chose for a classifier with few labels:
+    method: str | None = None
+    names: bool = False  # the classes' names count as labelled rows
+    rounds: int | None = None  # of self-training, if it learns from a pool
+    graph: bool = False  # pseudo-labels spread over neighbours
 
 
 @dataclass

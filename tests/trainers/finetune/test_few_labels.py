@@ -69,9 +69,10 @@ def test_blank_labels_are_a_pool_too(base):
     assert_close(weights(apart), weights(together))
 
 
-def test_labels_in_the_pool_are_not_read(base):
+@pytest.mark.parametrize("few", [None, topical(8, 4)], ids=["no labels", "some"])
+def test_labels_in_the_pool_are_not_read(base, few):
     pools = POOL, [{"text": text, "label": "tent"} for text in POOL]
-    first, second = (selftaught.finetune(base, topical(8, 4), unlabelled=pool, classes=TOPICS) for pool in pools)
+    first, second = (selftaught.finetune(base, few, unlabelled=pool, classes=TOPICS) for pool in pools)
     assert_close(weights(first), weights(second))
 
 
@@ -229,3 +230,20 @@ def test_recheck_puts_planted_mistakes_first(base):
     sheet = base.suggest(rows, recheck=True)
     assert len(sheet["row"]) == 151
     assert dict(zip(sheet["row"][:3], sheet["prediction"], strict=False)) == right
+
+
+def test_a_sheet_joins_a_file_with_other_columns(base, tmp_path):
+    (tmp_path / "own.csv").write_text("id,review,mood\n1,a lovely lamp,good\n2,an ugly tent,bad\n")
+    (tmp_path / "sheet.csv").write_text("text,row,label\nIt came on a Tuesday.,7,neutral\nthe kettle,9,\n")
+    model = selftaught.finetune(base, [tmp_path / "sheet.csv", tmp_path / "own.csv"])
+    assert model.predict(["It came on a Tuesday.", "an ugly tent"]) == ["neutral", "bad"]
+
+
+def test_the_classes_of_a_sheet_need_not_repeat(base):
+    sheet = [{"text": text, "row": row, "label": f"intent {row}"} for row, text in enumerate(texts(25))]
+    assert len(selftaught.finetune(base, sheet, freeze=True).labels) == 25
+
+
+def test_labels_that_are_none_of_the_classes_are_not_dropped(base):
+    with pytest.raises(selftaught.UserError, match="'sentiment' seems to hold labels"):
+        selftaught.finetune(base, {"text": texts(4), "sentiment": [0, 1, 0, 1]}, classes=["good", "bad"])

@@ -31,7 +31,7 @@ def tfidf(texts: Sequence[str]) -> sparse.csr_array:
 def shared_ngrams(weights: sparse.csr_array) -> np.ndarray:
     """(n-grams,) those in more than one text. The others, which are most, relate no text to another."""
     text_counts = np.bincount(weights.indices, minlength=weights.shape[1])
-    return text_counts >= min(2, text_counts.max())
+    return text_counts >= min(2, int(text_counts.max()))
 
 
 def lsa(weights: sparse.csr_array) -> np.ndarray:

@@ -34,6 +34,7 @@ MAX_COUNT = 5000
 MAX_CANDIDATES = 40_000  # of a larger table, a random part is looked at
 MAX_CANDIDATE_TOKENS = 3_500_000
 MIN_RECHECKED = 10
+MAX_RECHECKED_CELLS = 20_000_000  # rows × classes
 
 
 def check_count(count: object, recheck: bool) -> None:
@@ -126,6 +127,11 @@ def to_recheck(
         raise UserError(
             f"{table.name} has {counted(len(names), 'label')} in {counted(len(rows), 'row')}. "
             f"--recheck needs two classes or more that repeat, and {MIN_RECHECKED} rows."
+        )
+    if len(rows) * len(names) > MAX_RECHECKED_CELLS:
+        most = MAX_RECHECKED_CELLS // len(names)
+        raise UserError(
+            f"With {len(names):,} classes, --recheck takes at most {most:,} rows. Give it a part at a time."
         )
     probabilities = _out_of_fold(model, rows, truth, names.tolist(), seed)
     own = probabilities[np.arange(len(truth)), truth]

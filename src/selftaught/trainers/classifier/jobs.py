@@ -117,18 +117,15 @@ class ContrastiveTuning(Tuning):
         return self.session.budget.total_steps(math.ceil(steps_per_epoch)) or default
 
     def job(self, network: Network, labels: Labels) -> Job:
-        runtime, group = self.session.runtime, self.session.group
+        runtime = self.session.runtime
         body = runtime.for_training(network.requires_grad_(False)).body
         steps_per_epoch = math.ceil(len(labels.rows) / self.batch_size)
 
         def batches(step: int) -> list[tuple[Inputs, np.ndarray]]:
-            """One pass holds the step, since its rows are each other's negatives. A long text gives one window."""
+            """One pass on every rank holds the step, whose rows are each other's negatives. A text gives one window."""
             epoch, start = divmod(step * self.batch_size, len(labels.rows))
             orders = [_in_pairs(labels.classes, [self.session.seed, number]) for number in (epoch, epoch + 1)]
             members = np.array(list(dict.fromkeys(np.concatenate(orders)[start:]))[: self.batch_size])
-            members = np.array_split(members, group.size)[group.rank]
-            if not len(members):
-                return []
             return [(self.problem.inputs.select(labels.rows[members], 1, seed=step), labels.classes[members])]
 
         def objective(batch: tuple[Inputs, np.ndarray]) -> tuple[Tensor, float]:

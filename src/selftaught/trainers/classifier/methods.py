@@ -1,8 +1,9 @@
 """The ways to a classifier, each of which can be fitted to any part of the labels."""
 
 import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from scipy import sparse
@@ -14,6 +15,7 @@ from ...nn import Network
 from ...options import Options
 from ...training.budget import Budget
 from ...training.loop import Job, Loop
+from ...training.record import Plan
 from .jobs import ContrastiveTuning, Distillation, Tuning
 from .problem import Problem
 
@@ -28,6 +30,15 @@ class Method:
     names: bool = True  # the classes' names and descriptions count as labelled rows
     schedule: Schedule | None = None  # of self-training on the pool
     tuned: bool = False
+
+    @classmethod
+    def from_plan(cls, plan: Plan) -> Self:
+        schedule = None if plan.rounds is None else Schedule(plan.rounds, plan.graph)
+        return cls(plan.C or DEFAULT_C, plan.names, schedule, tuned=not plan.freeze)
+
+    def to_plan(self, budget: Budget) -> Plan:
+        plan = Plan(budget, freeze=not self.tuned, C=self.C, method=self.title, names=self.names)
+        return replace(plan, rounds=self.schedule.rounds, graph=self.schedule.graph) if self.schedule else plan
 
     @property
     def distils(self) -> bool:
@@ -88,7 +99,8 @@ class Learner:
         session = self.problem.session
         network = copy.deepcopy(self.problem.network)
         budget = Budget(steps=self.tuning(method).steps(labels))
-        Loop(self.job(method, labels, network), budget, session.runtime, None, group=session.group).run()
+        job = replace(self.job(method, labels, network), is_trial=True)
+        Loop(job, budget, session.runtime, None, group=session.group).run()
         return self.finish(method, labels, network)
 
     def job(self, method: Method, labels: Labels, network: Network, resuming: bool = False) -> Job:

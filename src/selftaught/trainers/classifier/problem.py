@@ -10,6 +10,7 @@ from ...data.tabular.codec import ColumnCodec
 from ...errors import UserError
 from ...few_labels.labels import Labels, make_folds, name_as_text
 from ...few_labels.self_training import Teacher
+from ...few_labels.statistics import row_codes
 from ...few_labels.views import DenseView, View, WordView, stack
 from ...metrics.baselines import PlainFeatures
 from ...models.inputs.protocol import Row
@@ -45,7 +46,7 @@ class Problem:
         self.inputs = task.inputs(self.rows, truncate)
         self.folds: list[np.ndarray] = []
         if len(self.truth) >= MIN_CROSS_VALIDATED:
-            keys = [tuple(text.casefold() for text in task.split_key(row)) for row in self.examples.rows]
+            keys = row_codes(map(task.split_key, self.examples.rows)).tolist()
             folds = make_folds(self.truth, keys, session.seed)
             self.folds = folds if len(folds) > 1 else []
 
@@ -72,11 +73,12 @@ class Problem:
         return self.read(self.network, np.arange(len(self.rows)))
 
     @cached_property
-    def plain(self) -> PlainFeatures:
-        checkpoint = self.task.checkpoint
-        if checkpoint.reads_text:
-            return PlainFeatures(self.rows)
-        return PlainFeatures(list(checkpoint.array_codec.flat(np.stack(self.rows))))
+    def lexical(self) -> PlainFeatures:
+        return PlainFeatures(self.rows)
+
+    def flat(self, rows: np.ndarray) -> np.ndarray:
+        """Table rows or images, as a linear model takes them."""
+        return self.task.checkpoint.array_codec.flat(np.stack([self.rows[row] for row in rows]))
 
     @cached_property
     def teacher(self) -> Teacher:
@@ -85,9 +87,9 @@ class Problem:
         record, codec = self.task.checkpoint.record, self.task.checkpoint.codec
         # With no labels to weigh the views by, a published model is better alone.
         if self.task.checkpoint.reads_text and (self.folds or not record.published):
-            views += [DenseView(self.plain.lsa[seen]), WordView(self.plain.raw[seen])]
+            views += [DenseView(self.lexical.lsa[seen]), WordView(self.lexical.raw[seen])]
         elif isinstance(codec, ColumnCodec):
-            views.append(DenseView(self.plain.raw[seen]))
+            views.append(DenseView(self.flat(np.arange(self.num_seen))))
         if not self.folds or len(views) == 1:
             return Teacher(views, np.ones(len(views), np.float32))
         return Teacher(views, stack(views, self.labels, self.folds)[0])

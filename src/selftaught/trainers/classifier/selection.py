@@ -44,21 +44,22 @@ class Selector:
         self.seconds = 60 * minutes
         self.accuracies: dict[str, float] = {}  # of each method that was tested, by its title
 
-    def choose(self, tune: bool | None, title: str | None = None) -> Choice:
-        """`tune` forbids or demands tuning. A resumed run names the method that it had chosen, by its `title`."""
+    def choose(self, tune: bool | None) -> Choice:
+        """`tune` forbids or demands tuning."""
         problem = self.problem
         if not problem.folds:
             return Choice(Method(schedule=SCHEDULES[0] if problem.has_pool else None, tuned=bool(tune)), None)
         best = self._best_probe()
         rivals = [replace(best.method, tuned=True)]
-        if problem.has_pool:
+        if problem.has_pool and self._seconds_left() < self.seconds / 4:
+            log.warning("  there is no time left to learn from the unlabelled rows; give more --minutes")
+        elif problem.has_pool:
             pooled = self._say(self._test(replace(best.method, schedule=self._best_schedule(best.method))))
             best = pooled if pooled.lead_over(best) > 0 else best
-            if tune or title or self.learner.distillation.is_worthwhile:
+            if tune or self.learner.distillation.is_worthwhile:
                 rivals.insert(0, replace(pooled.method, tuned=True))
-        if tune or title:
-            method = next(method for method in rivals if title in (None, method.title))
-            return self._say(self._test(method, max(self._affordable_folds(method), 1)))
+        if tune:
+            return self.settle_on(rivals[0])
         for method in rivals if tune is None else []:
             folds = self._affordable_folds(method)
             if folds < len(problem.folds) and folds * len(problem.folds[0]) < MIN_ROWS_TO_JUDGE:
@@ -67,6 +68,12 @@ class Selector:
             rival = self._say(self._test(method, folds, best))
             best = rival if rival.lead_over(best) > 0 else best
         return best
+
+    def settle_on(self, method: Method) -> Choice:
+        """For a method that tunes, and is settled already: by a flag, or by the run that is being resumed."""
+        if not self.problem.folds:
+            return Choice(method, None)
+        return self._say(self._test(method, max(self._affordable_folds(method), 1)))
 
     def _best_probe(self) -> Choice:
         labels = self.problem.labels
@@ -93,7 +100,12 @@ class Selector:
             tested = OutOfFold(self.problem.labels, np.concatenate(folds), np.log(np.concatenate(parts)))
             return 1 - tested.accuracy + float(tested.brier_scores.mean())  # sharpening keeps little but the order
 
-        return self.session.group.broadcast(min(SCHEDULES, key=error))
+        errors = {}
+        for schedule in reversed(SCHEDULES):  # the cheapest first
+            errors[schedule] = error(schedule)
+            if self._seconds_left() < self.seconds / 3:
+                break
+        return self.session.group.broadcast(min(errors, key=errors.__getitem__))
 
     def _test(self, method: Method, folds: int | None = None, best: Choice | None = None) -> Choice:
         """On the first `folds`. It stops once the method is clearly behind the `best`."""

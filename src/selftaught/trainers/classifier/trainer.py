@@ -15,33 +15,50 @@ from ...checkpoints.checkpoint import Checkpoint
 from ...console import log
 from ...data.table import counted, listed
 from ...few_labels.familiarity import Familiarity, nearest_distances, signs
+from ...few_labels.labels import Labels
 from ...few_labels.probe import LinearProbe, one_blas_thread
 from ...few_labels.statistics import ClassStatistics
-from ...metrics.baselines import best_baseline
+from ...metrics.baselines import PlainFeatures, Splits, best_baseline
 from ...nn import Network
 from ...reports import Figure
 from ...training.budget import Budget
 from ...training.loop import Job
-from ...training.record import Plan, Record, Scores
+from ...training.record import Record, Scores
 from ..finetune.base import TaskTrainer
 from ..finetune.labelled import BASELINE_SECONDS, BASELINE_SHARE
-from .methods import NOTHING, Fit, Learner
+from .methods import NOTHING, Fit, Learner, Method
 from .problem import Problem
 from .selection import Selector
 
 
 class FewLabelTrainer(TaskTrainer):
+    @property
+    def labels(self) -> Labels:
+        return self.learner.labels(self.choice.method, NOTHING)
+
+    @property
+    def _tunes(self) -> bool | None:
+        """None leaves it to cross-validation."""
+        if self.options.freeze:
+            return False
+        budget = self.session.budget
+        return True if self.tuning_flags or budget.steps or budget.epochs else None
+
     def start(self, record: Record) -> Checkpoint:
-        self._choose(record, title=None)
+        self._set_up(record)
+        with one_blas_thread():
+            self.choice = self.selector.choose(self._tunes)
         method = self.choice.method
         budget = Budget(steps=self.learner.tuning(method).steps(self.labels)) if method.tuned else Budget()
-        record.plan = Plan(budget, freeze=not method.tuned, C=method.C, method=method.title)
+        record.plan = method.to_plan(budget)
         log.info(f"{'Chose' if self.problem.folds else 'With too few labels to choose by, it takes'} {method.title}")
         self.resuming = False
         return self.task.checkpoint
 
     def resume(self, checkpoint: Checkpoint) -> None:
-        self._choose(checkpoint.record, checkpoint.record.plan.method)
+        self._set_up(checkpoint.record)
+        with one_blas_thread():
+            self.choice = self.selector.settle_on(Method.from_plan(checkpoint.record.plan))
         self.task.checkpoint = checkpoint
         self.resuming = True
 
@@ -66,7 +83,7 @@ class FewLabelTrainer(TaskTrainer):
         self._note_rare_classes()
         return self._score(fit, probe)
 
-    def _choose(self, record: Record, title: str | None) -> None:
+    def _set_up(self, record: Record) -> None:
         task, session = self.task, self.session
         network = Network(copy.deepcopy(self.base.network.body), {str(task.head): task.head_config()})
         session.runtime.place(network)
@@ -76,16 +93,8 @@ class FewLabelTrainer(TaskTrainer):
         log.info(f"  classify: {counted(len(problem.truth), 'labelled row')}, {task.describe()}{pool}")
         if len(problem.pool) and not problem.has_pool:
             log.info(f"  left out {counted(len(problem.pool), 'row')} with no label: too few to learn from")
-        tune = None
-        if self.options.freeze:
-            tune = False
-        elif self.tuning_flags or session.budget.steps or session.budget.epochs:
-            tune = True
         self.learner = Learner(problem, self.options)
         self.selector = Selector(self.learner, session.budget.minutes or self.default_minutes)
-        with one_blas_thread():
-            self.choice = self.selector.choose(tune, title)
-        self.labels = self.learner.labels(self.choice.method, NOTHING)
 
     def _statistics(self, fit: Fit) -> dict[str, Tensor]:
         groups = sparse.hstack([sparse.csr_array((len(fit.classes), 1)), fit.members], "csr", np.float32)
@@ -118,28 +127,37 @@ class FewLabelTrainer(TaskTrainer):
     def _score(self, fit: Fit, probe: LinearProbe) -> tuple[Scores | None, list[Figure]]:
         """On the rows of --valid, or else out of fold."""
         problem, out_of_fold = self.problem, self.choice.out_of_fold
-        classes = np.zeros(len(problem.rows), int)
-        classes[problem.labels.rows] = problem.labels.classes
         train = np.arange(len(problem.truth)) if len(problem.truth) > 1 else problem.labels.rows
         if len(problem.valid):
             examples = self.data.examples.take(self.data.valid)
             outputs = softmax(probe(self.learner.features(fit, problem.valid)), axis=1)
-            classes[problem.valid] = problem.task.class_indices(examples.labels)
             splits = [(train, problem.valid)]
             scores: Scores = {}
         elif out_of_fold:
             examples, outputs = problem.examples.take(out_of_fold.rows), out_of_fold.probabilities
             splits = [(np.setdiff1d(train, rows), rows) for rows in problem.folds if rows[0] in out_of_fold.rows]
             scores = {"folds": len(splits)}
-            if self.choice.method.distils:
+            method = self.choice.method
+            fold_steps = self.learner.distillation.steps(self.learner.labels(method, problem.folds[0]))
+            if method.distils and fold_steps < self.learner.distillation.steps(self.labels):
                 scores["shorter_runs"] = True
         else:
             return None, []
-        minutes = self.session.budget.minutes
-        seconds = BASELINE_SHARE * 60 * minutes if minutes else BASELINE_SECONDS
-        name, accuracy = best_baseline(problem.plain, classes, splits, seconds)
+        name, accuracy = self._baseline(splits)
         baseline = self.task.checkpoint.record.baseline = {"baseline": name, "baseline_accuracy": accuracy}
         scores = self.task.scores(outputs, examples) | scores | baseline | {"methods": self.selector.accuracies}
         if len(problem.truth):
             scores |= self.chance(outputs, examples)
         return scores, self.task.figures(outputs, examples)
+
+    def _baseline(self, splits: Splits) -> tuple[str, float]:
+        problem, minutes = self.problem, self.session.budget.minutes
+        seconds = BASELINE_SHARE * 60 * minutes if minutes else BASELINE_SECONDS
+        known = np.concatenate([problem.labels.rows, problem.valid])
+        classes = np.zeros(len(problem.rows), int)
+        classes[problem.labels.rows] = problem.labels.classes
+        classes[problem.valid] = problem.task.class_indices(self.data.examples.take(self.data.valid).labels)
+        if self.base.reads_text:  # the pool adds to the statistics of words
+            return best_baseline(problem.lexical, classes, splits, seconds)
+        splits = [(known.searchsorted(train), known.searchsorted(test)) for train, test in splits]
+        return best_baseline(PlainFeatures(list(problem.flat(known))), classes[known], splits, seconds)

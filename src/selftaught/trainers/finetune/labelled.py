@@ -21,7 +21,7 @@ from ...models.inputs.unknown import refuse_unknown
 from ...models.tasks import Examples, Task, task_class
 from ...options import Options
 from ..session import Session
-from .pool import read_pool
+from .pool import count_offered, read_pool
 from .task_choice import choose_task, refuse_another_task
 from .tuning_recipe import recipe_for
 
@@ -77,7 +77,9 @@ def read_labelled(session: Session, base: Checkpoint, base_name: str, options: O
     if options.new_task or not base.settings.task:
         base = replace(base, settings=base.settings.untuned())
     label = options.label
-    if session.classes:
+    if table is session.unlabelled:  # there is no DATA, and labels in the pool are never read
+        label = None
+    elif session.classes:
         label = label or column_of_classes(table, session.classes, ignore)
     elif not base.reads_text:
         if label is None and base.settings.task and options.task in (None, base.settings.task):
@@ -107,11 +109,11 @@ def read_labelled(session: Session, base: Checkpoint, base_name: str, options: O
     )
     task.checkpoint = replace(task.checkpoint, kind=TASKS[name].kind, settings=settings)
     valid_examples = _read_valid(session, task)
-    pool = read_pool(session, task, examples, valid_examples) if takes_pool else []
-    cross_validates = takes_pool and _suits_cross_validation(session, task, examples, len(pool), options)
-    if pool and not cross_validates:
-        log.info(f"  left out {counted(len(pool), 'row')} with no label: the labelled rows outnumber them")
-        pool = []
+    cross_validates = takes_pool and _suits_cross_validation(session, task, examples, options)
+    pool = read_pool(session, task, examples, valid_examples) if cross_validates else []
+    if takes_pool and not cross_validates and (offered := count_offered(session, examples)):
+        reason = "the labelled rows outnumber them" if offered < len(examples) else "they need more --minutes"
+        log.info(f"  left out {counted(offered, 'row')} with no label: {reason}")
     if cross_validates and valid_examples is None:
         train, valid = np.arange(len(examples)), np.arange(0)
     else:
@@ -122,12 +124,13 @@ def read_labelled(session: Session, base: Checkpoint, base_name: str, options: O
     return LabelledData(task, examples, train, valid, adds, pool, cross_validates)
 
 
-def _suits_cross_validation(session: Session, task: Task, examples: Examples, pool: int, options: Options) -> bool:
-    if pool >= len(examples) or (session.classes and len(examples) < FEW_LABELS):
-        return True
+def _suits_cross_validation(session: Session, task: Task, examples: Examples, options: Options) -> bool:
     budget = session.budget
+    is_few = len(examples) < FEW_LABELS
+    if is_few and session.classes:
+        return True
     asks_for_plain_tuning = budget.steps or budget.epochs or options.lr or options.batch_size
-    if len(examples) >= FEW_LABELS or asks_for_plain_tuning:
+    if count_offered(session, examples) < len(examples) and (asks_for_plain_tuning or not is_few):
         return False
     if not budget.minutes:
         return True

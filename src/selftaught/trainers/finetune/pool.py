@@ -24,20 +24,25 @@ MAX_GROWTH = 2  # by --minutes; memory is the limit
 MIN_ROWS = 200
 
 
+def count_offered(session: Session, examples: Examples) -> int:
+    """Unlabelled rows, in DATA and in --unlabelled. With no DATA, those are one table."""
+    apart = session.unlabelled if session.unlabelled is not session.table else None
+    return len(examples.unlabelled) + len(apart or ())
+
+
 def read_pool(session: Session, task: Task, examples: Examples, valid: Examples | None) -> list[Row]:
     """In random order. It has no row twice, nor any that is labelled or is to be scored."""
     growth = min((session.budget.minutes or USUAL_MINUTES) / USUAL_MINUTES, MAX_GROWTH)
     limit = max(int(min(growth * MAX_ROWS, MAX_CELLS / len(task.settings.labels))), MIN_ROWS)
     generator = np.random.default_rng(session.seed)
     rows = list(examples.unlabelled)
-    offered = len(rows)
-    if session.unlabelled is not None:
+    if session.unlabelled is not None and session.unlabelled is not session.table:
         rows += _sample(session, task, session.unlabelled, limit)
-        offered += len(session.unlabelled)
     if not rows:
         return []
     rows = [rows[index] for index in generator.permutation(len(rows))]
     limit = min(limit, max(_affordable_rows(task, rows[:MIN_ROWS], growth), MIN_ROWS))
+    offered = count_offered(session, examples)
     if offered > limit:
         log.info(f"  of {counted(offered, 'unlabelled row')} it uses a random {limit:,}, as more would add little")
     distinct = {text_hash(task.split_key(row), 0): row for row in rows[:limit]}
@@ -56,7 +61,7 @@ def _sample(session: Session, task: Task, table: Table, count: int) -> list[Row]
     log_columns(table, **{reader.role: reader.columns})
     rows: list[Row] = []
     if not task.checkpoint.reads_text:
-        count = min(count, MAX_BYTES // reader.rows(table.sample(1, 1))[0].nbytes)
+        count = min(count, MAX_BYTES // np.asarray(reader.rows(table.sample(1, 1))).nbytes)
     for _, cells in table.random_batches(count, session.seed):
         batch = reader.rows(cells)
         rows += [row for row, blank in zip(batch, task.is_blank(batch), strict=True) if not blank]

@@ -7,6 +7,7 @@ import numpy as np
 from ...checkpoints.checkpoint import Checkpoint
 from ...console import log
 from ...data.columns import is_id, label_column, match_column
+from ...data.label_sheets import is_sheet
 from ...data.table import Cells, Table, cell_text, listed, name_key, unquoted
 from ...data.tabular.missing import missing_among
 from ...data.tabular.values import Spelling
@@ -75,9 +76,13 @@ def _infer_task(session: Session, base: Checkpoint, label: str | None) -> str:
             return "classify"
     elif settings.task and is_same_column and not task_class(settings.task).per_token:
         return settings.task
-    if _are_amounts(table, sample, column, labels):
+    # `suggest` picks rows that are unlike each other, so their classes need not repeat.
+    must_repeat = not is_sheet(table) and session.unlabelled is None
+    if session.unlabelled is None and _are_amounts(table, sample, column, labels, must_repeat):
         return "similarity" if is_pair else "regress"
-    if not _repeat(labels):  # in a sample; but of thousands of classes it may have met each only once
+    if session.unlabelled is not None and any(re.fullmatch(r"-?\d*\.\d*[1-9]\d*", label) for label in labels):
+        return "regress"
+    if must_repeat and not _repeat(labels):  # in a sample; but of thousands of classes it may have met each only once
         labels = [text for text in table.column(column) if text]
         distinct = sorted(set(labels))
         if len(distinct) > MAX_DISTINCT_SHARE * len(labels):
@@ -94,7 +99,7 @@ def _repeat(labels: list[str]) -> bool:
     return len(set(labels)) <= max(MAX_DISTINCT_SHARE * len(labels), MAX_NUMBERED_CLASSES)
 
 
-def _are_amounts(table: Table, sample: Cells, column: str, labels: list[str]) -> bool:
+def _are_amounts(table: Table, sample: Cells, column: str, labels: list[str], must_repeat: bool) -> bool:
     """Fractions, or many whole numbers that seldom repeat."""
     parser = Spelling(table, sample).numbers(column)
     numbers = parser(sample[column])
@@ -102,7 +107,7 @@ def _are_amounts(table: Table, sample: Cells, column: str, labels: list[str]) ->
     if parser.unread > 0.05 * len(labels) or len(values) <= 2:
         return False
     are_many = len(values) > MAX_NUMBERED_CLASSES
-    if (values % 1).any() or (are_many and not _repeat(labels)):
+    if (values % 1).any() or (are_many and must_repeat and not _repeat(labels)):
         return True
     are_indices = values[0] in (0, 1) and np.ptp(values) < 1.1 * len(values) and len(labels) >= 3 * len(values)
     if are_many and not are_indices:
