@@ -98,12 +98,16 @@ class Classifier(ClassifierMixin, _Estimator):
 
     def fit(self, X: Data, y: Data) -> Self:
         from .data.reading import read
+        from .few_labels.labels import name_as_text
 
         self.classes_, indices = np.unique(_class_labels(y), return_inverse=True)
         table = read(X)
         label = "selftaught's label"
         labelled = table.with_column(label, indices.ravel().tolist())
         options: Json = {"freeze": self.freeze, "epochs": self.epochs, "seed": self.seed}
+        names = {index: name_as_text(str(name)) or "" for index, name in enumerate(self.classes_)}
+        if any(names.values()) and len(names) > 1 and self.epochs is None:
+            options["classes"] = names
         self.model_ = api.finetune(self._base(table), labelled, label=label, task="classify", new_task=True, **options)
         return self
 

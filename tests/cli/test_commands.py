@@ -102,7 +102,7 @@ def test_a_translator_from_two_aligned_files(command, tmp_path):
         ("finetune BASE one.csv --out new", "two classes"),
         ("finetune ./no/such/model good.csv --out new", "no model folder"),
         ("finetune no-such-owner/no-such-model good.csv --out new", "no-such-owner/no-such-model"),
-        ("predict BASE good.csv --out new.csv", "Its verbs are embed, fill"),
+        ("predict BASE good.csv --out new.csv", "Its verbs are suggest, embed, fill"),
         ("embed BASE good.csv --out good.csv", "is an input file"),
         ("embed BASE good.csv --device tpu", "'tpu' is not available"),
         ("embed . good.csv", "not a model folder"),

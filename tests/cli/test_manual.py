@@ -32,8 +32,8 @@ def test_a_page_runs(page, examples, base, classifier, command, tmp_path, monkey
     base.save("runs/base"), classifier.save("runs/mood")
     run = api._run
 
-    def briefly(trainer, base, data, out, _, options, **keywords):
-        return run(trainer, base, data, out, Budget(steps=2), options, **keywords | {"overwrite": True})
+    def briefly(trainer, base, data, out, _, options, *more, **keywords):
+        return run(trainer, base, data, out, Budget(steps=2), options, *more, **keywords | {"overwrite": True})
 
     monkeypatch.setattr(api, "_run", briefly)
     names = {}

@@ -8,7 +8,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.neighbors import kneighbors_graph
 
 from selftaught.few_labels.graph import NEIGHBOURS, neighbour_graph
-from selftaught.few_labels.labels import Labels, class_shares, make_folds, name_as_text
+from selftaught.few_labels.labels import Labels, class_shares, name_as_text
 from selftaught.few_labels.probe import fit_balanced_probe
 from selftaught.few_labels.self_training import SCHEDULES, Teacher
 from selftaught.few_labels.views import DenseView, WordView, stack, standardised
@@ -38,7 +38,7 @@ def test_the_graph_joins_nearest_neighbours():
 def test_self_training_beats_the_labels_alone_where_classes_are_clusters():
     classes = np.arange(800) % 8
     teacher = Teacher([DenseView(blobs(classes, separation=4.0))], np.ones(1, np.float32))
-    labels = Labels(np.arange(16), classes[:16], 8, 16)
+    labels = Labels.of(classes[:16], 8, np.arange(16))
     best, *_, alone = (np.mean(teacher.predict(labels, schedule).argmax(1) == classes) for schedule in SCHEDULES)
     assert best > alone + 0.1
 
@@ -46,7 +46,8 @@ def test_self_training_beats_the_labels_alone_where_classes_are_clusters():
 def test_a_view_of_noise_gets_little_weight():
     classes = np.arange(120) % 3
     views = [DenseView(blobs(classes)), DenseView(blobs(classes, 30, separation=0))]
-    weights, _ = stack(views, Labels(np.arange(120), classes, 3, 120), make_folds(classes, range(120), 0))
+    labels = Labels.of(classes, 3, np.arange(120))
+    weights, _ = stack(views, labels, labels.folds(0))
     assert weights[1] < weights[0] / 4
 
 
@@ -57,10 +58,12 @@ def test_shares_are_even_unless_the_counts_show_otherwise():
 
 
 def test_folds_are_stratified_and_keep_copies_together():
-    classes, keys = np.arange(100) % 2, np.arange(100) % 50
-    folds = make_folds(classes, keys.tolist(), 0)
-    assert sorted(np.concatenate(folds)) == list(range(100))
-    assert all(classes[rows].sum() == 10 and len(set(keys[rows])) == 10 for rows in folds)
+    labels = Labels.of(np.arange(100) % 2, 2, np.arange(100) % 50)
+    folds = labels.folds(0)
+    assert sorted(np.concatenate(folds)) == list(range(50))
+    for rows in folds:
+        assert labels.classes[rows].sum() == 5
+        assert set(labels.without(rows).rows) == set(range(100)) - {*rows, *(rows + 50)}
 
 
 @pytest.mark.parametrize(
@@ -88,4 +91,4 @@ def test_a_teacher_that_trusts_only_its_words_still_has_a_graph():
     classes = np.arange(60) % 2
     views = [DenseView(blobs(classes)), WordView(sparse.csr_array(np.eye(2, dtype=np.float32)[classes]))]
     teacher = Teacher(views, np.array([0.001, 2], np.float32))
-    assert np.mean(teacher.predict(Labels(np.arange(4), classes[:4], 2, 4), SCHEDULES[0]).argmax(1) == classes) > 0.9
+    assert np.mean(teacher.predict(Labels.of(classes[:4], 2, np.arange(4)), SCHEDULES[0]).argmax(1) == classes) > 0.9

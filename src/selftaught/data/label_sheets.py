@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..errors import UserError
-from .columns import label_column, match_column, text_columns
+from .columns import is_label_name, label_column, match_column, text_columns
 from .reading import join, read
 from .table import ReadOptions, Row, Table, cell_text, listed
 
@@ -27,7 +27,10 @@ def read_with_sheets(data: object, options: ReadOptions, text: Sequence[str], la
 
 
 def _conformed(sheet: Table, like: Table, text: Sequence[str], label: str | None) -> Table:
-    labels = label_column(like, label, text=text)
+    inputs = [column for column in like.columns if match_column(sheet, column) and not is_label_name(column)]
+    if len(sheet.columns) == 3 and not inputs:  # of plain text, whose column may have another name
+        inputs = text_columns(like, text, ignore=[label] if label else [])
+    labels = label_column(like, label, text=inputs if len(inputs) < len(like.columns) and not label else ())
     sources = {column: match_column(sheet, column) for column in like.columns}
     own_label, row_number = match_column(sheet, "label"), match_column(sheet, "row")
     unmatched = [column for column in sheet.columns if column not in (*sources.values(), own_label, row_number)]

@@ -1,9 +1,9 @@
 """The labels that a fit may use, what they say of the classes' shares, and folds of them."""
 
 import re
-from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 from scipy.special import gammaln, softmax
@@ -11,8 +11,8 @@ from scipy.special import gammaln, softmax
 from .probe import FOLDS
 
 CONCENTRATIONS = np.geomspace(0.3, 300, 25)  # of a symmetric Dirichlet prior: from very uneven classes to equal ones
-# Probes are fitted as if classes were equally common. Adding back half of the log prior was as accurate as adding all
-# of it, and recalled more of the rare classes (logit adjustment: Menon et al. 2021).
+# Probes are fitted as if classes were equally common. They still favour the common ones, so by default only this
+# part of the log prior is added back (logit adjustment: Menon et al. 2021).
 PRIOR_STRENGTH = 0.5
 
 
@@ -41,13 +41,33 @@ class Labels:
     classes: np.ndarray  # of those rows
     num_classes: int
     num_examples: int
+    originals: np.ndarray  # of those rows: the first row that has the same input
+
+    @classmethod
+    def of(cls, classes: np.ndarray, num_classes: int, codes: np.ndarray) -> Self:
+        """`codes` has a hash for each example. Any further `classes` are those of names."""
+        _, first_rows, groups = np.unique(codes, return_index=True, return_inverse=True)
+        rows = np.arange(len(classes))
+        return cls(rows, classes, num_classes, len(codes), np.append(first_rows[groups], rows[len(codes) :]))
 
     def without(self, rows: np.ndarray) -> Labels:
-        kept = ~np.isin(self.rows, rows)
-        return Labels(self.rows[kept], self.classes[kept], self.num_classes, self.num_examples)
+        """Nor their copies, if they are originals."""
+        kept = ~np.isin(self.originals, rows)
+        return Labels(self.rows[kept], self.classes[kept], self.num_classes, self.num_examples, self.originals[kept])
 
     def without_names(self) -> Labels:
         return self.without(self.rows[self.rows >= self.num_examples])
+
+    def folds(self, seed: int) -> list[np.ndarray]:
+        """Of the originals alone, or one text that is often repeated would decide everything."""
+        distinct = np.unique(self.originals[: self.num_examples])
+        return [distinct[fold] for fold in _stratified_folds(self.classes[distinct], seed)]
+
+    @cached_property
+    def is_learnable(self) -> np.ndarray:
+        """(rows,) False where a class has only this row or its copies, which cannot be got right out of fold"""
+        distinct_counts = np.bincount(self.classes[self.originals == self.rows], minlength=self.num_classes)
+        return distinct_counts[self.classes] > 1
 
     @cached_property
     def counts(self) -> np.ndarray:
@@ -70,11 +90,8 @@ class Labels:
         return PRIOR_STRENGTH * np.log(self.shares)
 
 
-def make_folds(classes: np.ndarray, keys: Sequence[Hashable], seed: int) -> list[np.ndarray]:
-    """The rows that each fold holds out. It is stratified, and rows with the same key stay together."""
-    first_rows: dict[Hashable, int] = {}
-    originals = np.array([first_rows.setdefault(key, row) for row, key in enumerate(keys)])
-    distinct = np.random.default_rng(seed).permutation(list(first_rows.values()))
-    fold_of = np.empty(len(keys), int)
-    fold_of[distinct[np.argsort(classes[distinct], kind="stable")]] = np.arange(len(distinct)) % FOLDS
-    return [np.flatnonzero(fold_of[originals] == fold) for fold in range(min(FOLDS, len(distinct)))]
+def _stratified_folds(classes: np.ndarray, seed: int) -> list[np.ndarray]:
+    """The rows that each stratified fold holds out."""
+    shuffled = np.random.default_rng(seed).permutation(len(classes))
+    by_class = shuffled[np.argsort(classes[shuffled], kind="stable")]
+    return [np.sort(by_class[fold::FOLDS]) for fold in range(min(FOLDS, len(classes)))]

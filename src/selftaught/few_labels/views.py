@@ -93,9 +93,11 @@ def stack(views: Sequence[View], labels: Labels, folds: list[np.ndarray]) -> tup
     truth = labels.classes[: labels.num_examples]
     logits = np.empty((len(views), len(truth), labels.num_classes), np.float32)
     for held_out in folds:
+        with_copies = np.flatnonzero(np.isin(labels.originals, held_out))
         for index, view in enumerate(views):
-            logits[index, held_out] = view.from_labels(labels.without(held_out))[held_out]
-    learnable = np.flatnonzero(labels.counts[truth] > 1)  # a class's only row cannot be got right out of fold
+            logits[index, with_copies] = view.from_labels(labels.without(held_out))[with_copies]
+    tested = np.concatenate(folds)
+    learnable = tested[labels.is_learnable[tested]]
 
     def objective(weights: np.ndarray) -> float:
         log_probabilities = log_softmax(np.tensordot(weights, logits, 1) + labels.log_prior, axis=1)

@@ -2,6 +2,7 @@
 
 import csv
 import random
+from itertools import permutations
 
 import numpy as np
 import pytest
@@ -88,18 +89,17 @@ def test_the_score_is_out_of_fold(base):
     noise = [{"text": text, "label": random.Random(text).choice("AB")} for text in texts(40)]
     model = selftaught.finetune(base, noise * 2)
     scores = model.record["held_out"]
-    assert scores["rows"] == 80 and scores["folds"] == 5 and not scores["beats_chance"]
+    assert scores["rows"] == 40 and scores["folds"] == 5 and not scores["beats_chance"]
     assert scores["accuracy"] < 0.7 and scores["accuracy"] == scores["methods"][model.record["plan"]["method"]]
 
 
 def test_tuning_is_chosen_where_frozen_vectors_hide_the_classes(base):
-    """The network takes the two words for nearly the same, as they stand in the same places."""
-    rows = [{"text": f"{text} {('lamp', 'tent')[n % 2]}", "label": n % 2} for n, text in enumerate(texts(450))]
-    rows = [row for row in rows if row["text"].count("lamp") + row["text"].count("tent") == 1]
-    model = selftaught.finetune(base, rows[:200])
+    orders = list(permutations(["lamp", "tent", "mug", "kettle", "chair", "watch"]))
+    random.Random(0).shuffle(orders)
+    rows = [{"text": " ".join(order), "label": order.index("lamp") < order.index("mug")} for order in orders]
+    model, frozen = (selftaught.finetune(base, rows[:300], freeze=freeze) for freeze in (False, True))
     assert model.record["plan"]["method"] == "contrastive tuning"
-    frozen = selftaught.finetune(base, rows[:200], freeze=True)
-    assert model.evaluate(rows[200:])["accuracy"] > frozen.evaluate(rows[200:])["accuracy"] + 0.05
+    assert model.evaluate(rows[300:])["accuracy"] > frozen.evaluate(rows[300:])["accuracy"] + 0.05
 
 
 def test_a_network_learns_what_the_other_views_know_and_resumes_exactly(gpt, tmp_path, monkeypatch):
@@ -130,8 +130,11 @@ def test_tables_and_images_take_a_pool(table_autoencoder, autoencoder):
         model.evaluate(shop(100, seed=4))["accuracy"] > 0.8
         and "a probe and the pool" in model.record["held_out"]["methods"]
     )
-    model = selftaught.finetune(autoencoder, shapes(12, 5), unlabelled=shapes(200, 6)["images"])
-    assert len(model.record["held_out"]["methods"]) == 4 and model.evaluate(shapes(100, 7))["accuracy"] > 0.8
+    few, test = shapes(40, 5), shapes(200, 7)
+    pooled = selftaught.finetune(autoencoder, few, unlabelled=shapes(300, 6)["images"])
+    probe = selftaught.finetune(autoencoder, few, freeze=True)
+    assert len(pooled.record["held_out"]["methods"]) == 4
+    assert pooled.evaluate(test)["accuracy"] > probe.evaluate(test)["accuracy"]
 
 
 def test_a_pool_that_cannot_be_used_is_not_passed_over_in_silence(base, topics, capsys):

@@ -6,7 +6,7 @@ from samples import labelled, weights
 import selftaught
 from selftaught.training.loop import Loop
 
-ROWS = labelled(40)  # so few that the default leaves the body frozen
+ROWS = labelled(40)
 
 
 @pytest.fixture
@@ -45,9 +45,9 @@ def test_batch_size_is_the_rows_of_a_step_and_the_plan_follows_it(base, jobs):
 @pytest.mark.parametrize("options", [{"lr": 1e-4}, {"batch_size": 16}], ids=str)
 def test_either_asks_for_tuning_is_recorded_and_must_be_repeated(base, options, tmp_path):
     name = "body.blocks.0.attention.output.weight"
-    assert weights(selftaught.finetune(base, ROWS))[name].equal(weights(base)[name])
     model = selftaught.finetune(base, ROWS, tmp_path, **options)
     assert not weights(model)[name].equal(weights(base)[name])
+    assert model.record["plan"]["method"] is None  # nothing was left to cross-validation
     assert options.items() <= model.record["request"].items()
     with pytest.raises(selftaught.UserError, match=r"Cannot resume .*--(lr|batch-size) was"):
         selftaught.finetune(base, ROWS, tmp_path, resume=True)

@@ -16,7 +16,7 @@ from ...data.tabular.missing import blank_missing
 from ...data.writing import result_names
 from ...errors import UserError
 from ...few_labels.acquisition import typical_rows, uncertain_rows
-from ...few_labels.labels import Labels, make_folds, name_as_text
+from ...few_labels.labels import Labels, name_as_text
 from ...few_labels.statistics import row_codes
 from ...few_labels.views import DenseView, View, WordView, stack
 from ...metrics.baselines import PlainFeatures
@@ -123,10 +123,10 @@ def to_recheck(
     indices = np.flatnonzero(np.array(list(map(bool, every_label))) & ~task.is_blank(every_row))
     rows = [every_row[index] for index in indices]
     names, truth = np.unique([every_label[index] for index in indices], return_inverse=True)
-    if len(rows) < MIN_RECHECKED or not 2 <= len(names) <= 0.8 * len(rows):
+    if len(set(row_codes(map(task.split_key, rows)))) < MIN_RECHECKED or not 2 <= len(names) <= 0.8 * len(rows):
         raise UserError(
             f"{table.name} has {counted(len(names), 'label')} in {counted(len(rows), 'row')}. "
-            f"--recheck needs two classes or more that repeat, and {MIN_RECHECKED} rows."
+            f"--recheck needs two classes or more that repeat, and {MIN_RECHECKED} distinct rows."
         )
     if len(rows) * len(names) > MAX_RECHECKED_CELLS:
         most = MAX_RECHECKED_CELLS // len(names)
@@ -152,21 +152,21 @@ def _cells(table: Table, column: str) -> list[object]:
 def _out_of_fold(model: Encoder, rows: list[Row], truth: np.ndarray, names: list[str], seed: int) -> np.ndarray:
     """(rows, classes) probabilities"""
     checkpoint = model.checkpoint
-    folds = make_folds(truth, row_codes(map(Classify(checkpoint).split_key, rows)).tolist(), seed)
+    codes = row_codes(map(Classify(checkpoint).split_key, rows))
     classes = truth.tolist()
     if checkpoint.reads_text and len(rows[0]) == 1:
         named = {index: text for index, name in enumerate(names) if (text := name_as_text(name))}
         rows = [*rows, *zip(named.values())]
         classes += named
-    labels = Labels(np.arange(len(rows)), np.array(classes), len(names), len(truth))
+    labels = Labels.of(np.array(classes), len(names), codes)
     views: list[View] = [DenseView(model.vectors(rows))]
     if checkpoint.reads_text:
         plain = PlainFeatures(rows)
         views += [DenseView(plain.lsa), WordView(plain.raw)]
     elif isinstance(checkpoint.codec, ColumnCodec):
         views.append(DenseView(checkpoint.codec.flat(np.stack(rows))))
-    probabilities = softmax(stack(views, labels, folds)[1].astype(float), axis=1)
+    probabilities = softmax(stack(views, labels, labels.folds(seed))[1].astype(float), axis=1)
     # Nothing is known of a class without its only row, so that row is not to be taken for the likeliest mistake.
-    alone = np.flatnonzero(labels.counts[truth] == 1)
+    alone = np.flatnonzero(~labels.is_learnable[: len(truth)])
     probabilities[alone, truth[alone]] = 1 / len(names)
     return probabilities / probabilities.sum(1, keepdims=True)

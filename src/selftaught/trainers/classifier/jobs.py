@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -30,8 +31,9 @@ EMBEDDING_LR = 0.04  # as a share of the embeddings' deviation
 
 CONTRASTIVE_STEPS = 8  # at least: more gained nothing from 64 or 192 labels, on MiniLM
 CONTRASTIVE_EPOCHS = 1.5
-CHEAP_FLOPS = 1e11  # a small network gets further steps, up to this cost and to MAX_CHEAP_EPOCHS
-MAX_CHEAP_EPOCHS = 6
+CHEAP_FLOPS = 2e11  # a small network gets further steps: up to this cost, and to the limits below
+MAX_CHEAP_STEPS = 400
+MAX_TEXT_EPOCHS, MAX_ARRAY_EPOCHS = 6, 20
 
 STEP_TOKENS = 1024
 DISTILLATION_EPOCHS = 5
@@ -69,6 +71,11 @@ class Tuning(ABC):
         step_seconds = 1.5 * self.step_flops / self.session.flops + 0.005  # small steps run below the peak speed
         return self.steps(labels) * step_seconds + reading_flops / self.session.flops
 
+    @cached_property
+    def _embedding_deviation(self) -> float:
+        """Before any tuning, so that a resumed run has the same rate."""
+        return float(self.problem.network.body.embeddings.tokens.weight.detach().std())
+
     def _groups(self, network: Network, embeddings: bool) -> list[Group]:
         """Every layer is tuned: with the lower half frozen, few labels gained a point less."""
         task = self.problem.task
@@ -77,8 +84,7 @@ class Tuning(ABC):
         if isinstance(network.body, Transformer):
             recipe.body.parameters = list(network.body.blocks.parameters())
             if embeddings:
-                table = network.body.embeddings.tokens.weight
-                groups.append(Group([table], EMBEDDING_LR * float(table.detach().std())))
+                groups.append(Group([network.body.embeddings.tokens.weight], EMBEDDING_LR * self._embedding_deviation))
         return groups
 
     def _job(
@@ -112,7 +118,8 @@ class ContrastiveTuning(Tuning):
 
     def steps(self, labels: Labels) -> int:
         steps_per_epoch = len(labels.rows) / self.batch_size
-        cheap = min(CHEAP_FLOPS / self.step_flops, MAX_CHEAP_EPOCHS * steps_per_epoch)
+        max_epochs = MAX_TEXT_EPOCHS if self.problem.task.checkpoint.reads_text else MAX_ARRAY_EPOCHS
+        cheap = min(CHEAP_FLOPS / self.step_flops, max_epochs * steps_per_epoch, MAX_CHEAP_STEPS)
         default = round(max(CONTRASTIVE_STEPS, CONTRASTIVE_EPOCHS * steps_per_epoch, cheap))
         return self.session.budget.total_steps(math.ceil(steps_per_epoch)) or default
 

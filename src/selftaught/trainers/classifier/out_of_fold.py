@@ -5,10 +5,25 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.optimize import minimize_scalar
+from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 
-from ...few_labels.labels import Labels
+from ...few_labels.labels import PRIOR_STRENGTH, Labels
+from ...few_labels.probe import LinearProbe
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """Temperature scaling, and how much of the classes' log prior goes back into logits that were fitted without it."""
+
+    scale: float = 1.0
+    prior_strength: float = PRIOR_STRENGTH
+
+    def __call__(self, logits: np.ndarray, labels: Labels) -> np.ndarray:
+        return self.scale * logits + self.prior_strength * np.log(labels.shares)
+
+    def of_probe(self, probe: LinearProbe, labels: Labels) -> LinearProbe:
+        return LinearProbe(self.scale * probe.weight, self(probe.bias, labels))
 
 
 @dataclass
@@ -23,20 +38,23 @@ class OutOfFold:
         return self.labels.classes[self.rows]
 
     @cached_property
-    def scale(self) -> float:
-        """Temperature scaling. A log-normal prior keeps the factor near 1 where rows are few."""
-        learnable = self.labels.counts[self.truth] > 1  # a class's only row cannot be got right out of fold
-        logits, truth = self.logits[learnable], self.truth[learnable]
+    def calibration(self) -> Calibration:
+        """By maximum likelihood. Gaussian priors keep it near the default where rows are few."""
+        learnable = self.labels.is_learnable[self.rows]
+        logits, truth = self.logits[learnable].astype(float), self.truth[learnable]
 
-        def objective(log_scale: float) -> float:
-            log_probabilities = log_softmax(logits * math.exp(log_scale) + self.labels.log_prior, axis=1)
-            return 2 * log_scale**2 - log_probabilities[np.arange(len(truth)), truth].sum()
+        def objective(parameters: np.ndarray) -> float:
+            log_scale, strength = parameters
+            log_probabilities = log_softmax(Calibration(math.exp(log_scale), strength)(logits, self.labels), axis=1)
+            penalty = 2 * log_scale**2 + 2 * (strength - PRIOR_STRENGTH) ** 2
+            return penalty - log_probabilities[np.arange(len(truth)), truth].sum()
 
-        return math.exp(minimize_scalar(objective, bounds=(-3, 2), method="bounded", options={"xatol": 0.01}).x)
+        log_scale, strength = minimize(objective, [0, PRIOR_STRENGTH], bounds=[(-3, 2), (0, 1)], tol=1e-4).x.tolist()
+        return Calibration(math.exp(log_scale), strength)
 
     @cached_property
     def probabilities(self) -> np.ndarray:
-        return softmax(self.logits * self.scale + self.labels.log_prior, axis=1)
+        return softmax(self.calibration(self.logits, self.labels), axis=1)
 
     @property
     def accuracy(self) -> float:

@@ -8,7 +8,7 @@ from ...console import log
 from ...data.table import listed
 from ...data.tabular.codec import ColumnCodec
 from ...errors import UserError
-from ...few_labels.labels import Labels, make_folds, name_as_text
+from ...few_labels.labels import Labels, name_as_text
 from ...few_labels.self_training import Teacher
 from ...few_labels.statistics import row_codes
 from ...few_labels.views import DenseView, View, WordView, stack
@@ -37,18 +37,16 @@ class Problem:
         self.truth = task.class_indices(self.examples.labels)
         names, named_classes = self._names()
         classes = np.concatenate([self.truth, np.array(named_classes, int)])
-        self.labels = Labels(np.arange(len(classes)), classes, len(task.classes()), len(self.truth))
+        codes = row_codes(map(task.split_key, self.examples.rows))
+        self.labels = Labels.of(classes, len(task.classes()), codes)
         self._check_classes()
         self.rows: list[Row] = [*self.examples.rows, *names, *data.pool]
         self.pool = np.arange(len(classes), len(self.rows))
         self.valid = len(self.rows) + np.arange(len(data.valid))
         self.rows += data.examples.take(data.valid).rows
         self.inputs = task.inputs(self.rows, truncate)
-        self.folds: list[np.ndarray] = []
-        if len(self.truth) >= MIN_CROSS_VALIDATED:
-            keys = row_codes(map(task.split_key, self.examples.rows)).tolist()
-            folds = make_folds(self.truth, keys, session.seed)
-            self.folds = folds if len(folds) > 1 else []
+        folds = self.labels.folds(session.seed)
+        self.folds = folds if sum(map(len, folds)) >= MIN_CROSS_VALIDATED else []
 
     @property
     def has_pool(self) -> bool:

@@ -27,6 +27,7 @@ from ...training.record import Record, Scores
 from ..finetune.base import TaskTrainer
 from ..finetune.labelled import BASELINE_SECONDS, BASELINE_SHARE
 from .methods import NOTHING, Fit, Learner, Method
+from .out_of_fold import Calibration
 from .problem import Problem
 from .selection import Selector
 
@@ -76,8 +77,8 @@ class FewLabelTrainer(TaskTrainer):
             fit = self.learner.finish(method, self.labels, checkpoint.network)
         else:
             fit = self.learner.fit(method, NOTHING)
-        scale = out_of_fold.scale if out_of_fold else 1.0
-        probe = LinearProbe(scale * fit.probe.weight, scale * fit.probe.bias + self.problem.labels.log_prior)
+        calibration = out_of_fold.calibration if out_of_fold else Calibration()
+        probe = calibration.of_probe(fit.probe, self.problem.labels)
         probe.copy_to(checkpoint.network.heads[self.task.head])
         checkpoint.statistics = self._statistics(fit) | self._familiarity(fit, probe) | self.labelled_rows()
         self._note_rare_classes()
@@ -135,7 +136,8 @@ class FewLabelTrainer(TaskTrainer):
             scores: Scores = {}
         elif out_of_fold:
             examples, outputs = problem.examples.take(out_of_fold.rows), out_of_fold.probabilities
-            splits = [(np.setdiff1d(train, rows), rows) for rows in problem.folds if rows[0] in out_of_fold.rows]
+            folds = [rows for rows in problem.folds if rows[0] in out_of_fold.rows]
+            splits = [(problem.labels.without(rows).without_names().rows, rows) for rows in folds]
             scores = {"folds": len(splits)}
             method = self.choice.method
             fold_steps = self.learner.distillation.steps(self.learner.labels(method, problem.folds[0]))

@@ -125,6 +125,8 @@ def read_labelled(session: Session, base: Checkpoint, base_name: str, options: O
 
 
 def _suits_cross_validation(session: Session, task: Task, examples: Examples, options: Options) -> bool:
+    if session.run.saved is not None:  # a resumed run goes on as it began
+        return session.run.saved.record.plan.method is not None
     budget = session.budget
     is_few = len(examples) < FEW_LABELS
     if is_few and session.classes:
