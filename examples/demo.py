@@ -33,7 +33,7 @@ write_table("new.csv", ["text"], [*([text] for text, _ in reviews(6, seed=4)), [
 print(f"Wrote 20,000 unlabelled reviews, and 1,000 labelled ones to score on, to {folder}")
 
 selftaught(f"train bert reviews.txt --minutes {minutes} --out base --overwrite")
-selftaught("suggest base reviews.txt -n 40 --out sheet.csv")
+selftaught("suggest base reviews.txt -n 40 --out sheet.csv --overwrite")
 filled = [(row["text"], row["row"], pool[int(row["row"]) - 1][1]) for row in read_table("sheet.csv")]
 write_table("sheet.csv", ["text", "row", "label"], filled)
 print("The demo filled in those 40 labels, as you would in a spreadsheet")

@@ -126,7 +126,7 @@ OPTIONS = {
     "sheet": Option(str, "NAME", "The sheet of a workbook, by name or number."),
     "decimal": Option(str, "point|comma", "The decimal mark. By default detected."),
     "day_first": Option(bool, None, "Whether 01/02/2024 is in February. By default detected."),
-    "overwrite": Option(bool, None, "Allow --out to replace a model or an input file."),
+    "overwrite": Option(bool, None, "Allow --out to replace a model, an input file or a sheet with labels."),
     "device": Option(str, "NAME", "auto, cpu, cuda, …"),
     "threads": Option(int, "N", "By default, the cores that this process may use."),
     "kernels": Option(

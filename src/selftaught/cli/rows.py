@@ -67,11 +67,14 @@ def write_reconstructions(name: str, data: list[Path], out: Path | None, options
 
 def write_suggestions(name: str, data: list[Path], count: int | None, out: Path | None, options: Flags) -> None:
     from ..data.images.sources import named_from
+    from ..data.label_sheets import holds_labels
     from ..data.writing import open_writer
 
     table = _read(data, options)
     if out is not None and out.suffix.lower() in (".npy", ".txt"):
         raise UserError("`suggest` writes a table. End --out in .csv, .tsv, .xlsx, .jsonl or .parquet.")
+    if out is not None and not options.get("overwrite") and holds_labels(out):
+        raise UserError(f"{out} has labels in it. Give another --out, or --overwrite to replace it.")
     with open_writer(
         out, replace(table, length=min(len(table), count or len(table))), **take(options, "overwrite")
     ) as writer:

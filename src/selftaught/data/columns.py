@@ -153,8 +153,9 @@ def label_column(
     numeric = [column for column in others if sample[column] and all(map(is_number, sample[column]))]
     scores = [column for column in numeric if _SCORE_NAME.fullmatch(name_key(column))]
     found = named or repeating or scores
-    if not found and (empty := [column for column in columns if is_label_name(column)]):
-        raise UserError(f"{table.name} has no labels in {empty[0]!r} yet. Fill some in.")
+    empty = [column for column in columns if is_label_name(column) and column not in filled]
+    if empty and (not found or (is_sheet(table) and match_column(table, "label") in empty)):
+        raise UserError(f"{table.name} has no labels in {empty[0]!r} yet. Fill some in, or name others with --label.")
     if not found and len(others) == 1:
         found = short or numeric
     if len(found) == 1:
@@ -189,6 +190,11 @@ def is_number(cell: str) -> bool:
 
 def is_id(column: str) -> bool:
     return _ID_NAME.fullmatch(name_key(column)) is not None
+
+
+def is_sheet(table: Table) -> bool:
+    """Whether it has the columns that `suggest` adds."""
+    return bool(match_column(table, "row") and match_column(table, "label"))
 
 
 def is_label_name(column: str) -> bool:

@@ -5,24 +5,35 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..errors import UserError
-from .columns import is_label_name, label_column, match_column, text_columns
+from .columns import is_label_name, is_sheet, label_column, match_column, text_columns
 from .reading import join, read
 from .table import ReadOptions, Row, Table, cell_text, listed
 
 
-def is_sheet(table: Table) -> bool:
-    return bool(match_column(table, "row") and match_column(table, "label"))
+def holds_labels(file: Path) -> bool:
+    """Whether replacing it could lose someone's labelling."""
+    if not file.is_file() or not file.stat().st_size:
+        return False
+    try:
+        table = read(file)
+    except UserError:
+        return True
+    column = match_column(table, "label")
+    return not is_sheet(table) or any(cell.strip() for cell in table.column(str(column)))
 
 
 def read_with_sheets(data: object, options: ReadOptions, text: Sequence[str], label: str | None) -> Table:
-    """As `read`. Sheets among other files take the columns of the first of those."""
+    """As `read`. Sheets take the columns of the first file that is not one, or else of the first sheet."""
     if not isinstance(data, list) or len(data) < 2 or not all(isinstance(path, Path) for path in data):
         return read(data, options)
     if not any(path.suffix.lower() in (".csv", ".tsv", ".xlsx", ".jsonl", ".parquet") for path in data):
         return read(data, options)
     parts = [read(path, options) for path in data]
     like = next((part for part in parts if not is_sheet(part)), parts[0])
-    parts = [_conformed(part, like, text, label) if is_sheet(part) and not is_sheet(like) else part for part in parts]
+    parts = [
+        _conformed(part, like, text, label) if is_sheet(part) and part.columns != like.columns else part
+        for part in parts
+    ]
     return replace(join(", ".join(map(str, data[:3])), parts), options=options)
 
 

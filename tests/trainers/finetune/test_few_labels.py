@@ -194,6 +194,8 @@ def test_the_loop_at_the_command_line(base, command, tmp_path, monkeypatch):
 
     lines = [f"{row['text']},{row['row']},{truth[row['text']] if n else ''}\n" for n, row in enumerate(sheet)]
     (tmp_path / "sheet.csv").write_text("".join(["text,row,label\n", *lines]))
+    status, _, messages = command("suggest", base.name, "pool.txt", "--out", "sheet.csv")
+    assert status and "has labels in it" in messages
     assert command("finetune", base.name, "sheet.csv", "--unlabelled", "pool.txt", "--freeze", "--out", "m")[0] == 0
     assert command("suggest", "m", "pool.txt", "-n", 400, "--out", "next.csv")[0] == 0
     offered = {row["text"] for row in rows_of(tmp_path / "next.csv")}
@@ -250,3 +252,23 @@ def test_the_classes_of_a_sheet_need_not_repeat(base):
 def test_labels_that_are_none_of_the_classes_are_not_dropped(base):
     with pytest.raises(selftaught.UserError, match="'sentiment' seems to hold labels"):
         selftaught.finetune(base, {"text": texts(4), "sentiment": [0, 1, 0, 1]}, classes=["good", "bad"])
+
+
+def test_an_unfilled_sheet_is_not_learned_from_another_column(base):
+    sheet = [{"text": text, "stars": row % 5, "row": row, "label": ""} for row, text in enumerate(texts(30))]
+    with pytest.raises(selftaught.UserError, match="no labels in 'label' yet"):
+        selftaught.finetune(base, sheet)
+
+
+def test_pairs_of_a_text_and_a_label_with_a_typing_mistake(base, capsys):
+    pairs = [(row["text"], row["label"]) for row in topical(30, 3)]
+    model = selftaught.finetune(base, [*pairs, ("the tent", "tnet")], freeze=True)
+    assert model.labels == [*sorted(TOPICS), "tnet"] and model.predict(["the tent"])[0] in model.labels
+    assert "'tnet'. Is it meant to be 'tent'?" in capsys.readouterr().err
+
+
+def test_a_score_on_rows_that_it_knew_is_not_passed_off_as_new(topics):
+    assert (
+        "already, so the score is too high"
+        in selftaught.finetune(topics, topical(120, 3), freeze=True).record["warnings"][0]
+    )

@@ -12,7 +12,7 @@ from ...console import log
 from ...errors import UserError
 from ..table import Cells, Table
 from .intensity import BYTES, Scale, as_bytes, fitted_range, is_out_of_range, storage
-from .sources import LazyImage, Unscaled, folder_of, with_images
+from .sources import LazyImage, Unscaled, folder_of, image_columns, with_images
 
 DEFAULT_SIZE = 64
 MIN_SIZE, MAX_SIZE = 8, 512
@@ -92,6 +92,8 @@ class ImageCodec:
 
     def reader(self, table: Table, without: Sequence[str] = ()) -> tuple[list[str], Callable[[Cells], np.ndarray]]:
         column = with_images(table).image_column
+        if column is None and len(named := list(image_columns(table).values())) == 1:
+            raise UserError(f"{table.name} names the image {named[0].source}, which is not there. Check the paths.")
         if column is None:
             raise UserError(f"{table.name} holds no images. Give a folder of them, a .npz or a .npy.")
         folder = folder_of(table)

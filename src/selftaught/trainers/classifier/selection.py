@@ -129,7 +129,8 @@ class Selector:
         assert choice.out_of_fold is not None
         accuracy, rows = choice.out_of_fold.accuracy, len(choice.out_of_fold.rows)
         self.accuracies[choice.method.title] = accuracy
-        log.info(f"  {choice.method.title}: {accuracy:.1%} of {rows:,} rows, out of fold")
+        brier_score = choice.out_of_fold.brier_scores.mean()
+        log.info(f"  {choice.method.title}: {accuracy:.1%} of {rows:,} rows out of fold, Brier score {brier_score:.3f}")
         return choice
 
     def _affordable_folds(self, method: Method) -> int:

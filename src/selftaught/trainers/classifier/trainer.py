@@ -52,7 +52,7 @@ class FewLabelTrainer(TaskTrainer):
         method = self.choice.method
         budget = Budget(steps=self.learner.tuning(method).steps(self.labels)) if method.tuned else Budget()
         record.plan = method.to_plan(budget)
-        log.info(f"{'Chose' if self.problem.folds else 'With too few labels to choose by, it takes'} {method.title}")
+        self._announce(method)
         self.resuming = False
         return self.task.checkpoint
 
@@ -96,6 +96,15 @@ class FewLabelTrainer(TaskTrainer):
             log.info(f"  left out {counted(len(problem.pool), 'row')} with no label: too few to learn from")
         self.learner = Learner(problem, self.options)
         self.selector = Selector(self.learner, session.budget.minutes or self.default_minutes)
+
+    def _announce(self, method: Method) -> None:
+        accuracies = self.selector.accuracies
+        if not self.problem.folds:
+            log.info(f"With too few labels to choose by, it takes {method.title}")
+        elif accuracies[method.title] == max(accuracies.values()) or self._tunes:
+            log.info(f"Chose {method.title}")
+        else:
+            log.info(f"Chose {method.title}, by the steadier Brier score (less is better); a near tie goes to tuning")
 
     def _statistics(self, fit: Fit) -> dict[str, Tensor]:
         groups = sparse.hstack([sparse.csr_array((len(fit.classes), 1)), fit.members], "csr", np.float32)

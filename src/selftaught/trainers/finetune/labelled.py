@@ -8,9 +8,9 @@ import numpy as np
 from ...checkpoints.checkpoint import Checkpoint
 from ...console import log
 from ...data.classes import column_of_classes
-from ...data.columns import label_column, label_key, match_column
+from ...data.columns import label_column, match_column
 from ...data.splitting import HashSplit, hold_out, text_hash
-from ...data.table import counted, listed
+from ...data.table import counted
 from ...data.tabular.codec import ColumnCodec
 from ...errors import UserError
 from ...kinds import TASKS
@@ -21,8 +21,9 @@ from ...models.inputs.unknown import refuse_unknown
 from ...models.tasks import Examples, Task, task_class
 from ...options import Options
 from ..session import Session
+from .label_checks import check_classes
 from .pool import count_offered, read_pool
-from .task_choice import choose_task, refuse_another_task
+from .task_choice import choose_task, refuse_another_task, unnamed_labels
 from .tuning_recipe import recipe_for
 
 FEW_LABELS = 2000  # with more, a held-out part is large enough to judge by, and is not missed in training
@@ -85,6 +86,8 @@ def read_labelled(session: Session, base: Checkpoint, base_name: str, options: O
         if label is None and base.settings.task and options.task in (None, base.settings.task):
             label = match_column(table, base.settings.label_column or "")
         label = label_column(table, label, ignore=ignore, text=() if label else base.array_codec.feature_columns(table))
+    elif not session.text and options.task != "similarity":
+        label = label or unnamed_labels(table)
     name = choose_task(session, base, base_name, label, options)
     adds = name == base.settings.task
     task = task_class(name)(_starting_point(base, session, adds, options.label_sep), training=True)
@@ -93,11 +96,13 @@ def read_labelled(session: Session, base: Checkpoint, base_name: str, options: O
     reader = task.reader(table, session.text or [], ignore, label)
     column = task.label_column(table, label, reader.columns, ignore) if label or not session.classes else None
     takes_pool = name == "classify" and not adds
+    if not takes_pool and column is None and session.classes:
+        raise UserError(f"{base_name} is a classifier already. To replace its classes, give --new-task, or its base.")
     if not takes_pool:
         _note_unused(session, name, base_name)
     examples = task.read_examples(table, reader, column) if takes_pool else task.examples(table, reader, column)
     if takes_pool:
-        _check_classifier_rows(session, examples, column)
+        check_classes(session, task, examples, column)
     if base.reads_text:
         rows = examples.rows or examples.unlabelled[:MAX_BASELINE_ROWS] or list(zip(session.classes))
         refuse_unknown(base.tokenizer, [text for row in rows for text in row], base_name)
@@ -152,18 +157,6 @@ def _note_unused(session: Session, task_name: str, base_name: str) -> None:
             f"{base_name} is a classifier already, and adds only labelled rows to what it knows, so there is no use "
             f"for {' and '.join(flags)}. To learn from everything, give all of the labelled files to its base."
         )
-
-
-def _check_classifier_rows(session: Session, examples: Examples[str], column: str | None) -> None:
-    """Also gives each label the spelling that it has in --classes."""
-    if not examples and not session.classes:
-        raise UserError(f"{examples.source} has no row with both a text and a label in {column!r}.")
-    if blanks := len(session.table) - len(examples) - len(examples.unlabelled):
-        log.info(f"  left out {counted(blanks, 'blank row')}")
-    spellings = {label_key(name): name for name in session.classes}
-    examples.labels = [spellings.get(label_key(label), label) for label in examples.labels]
-    if session.classes and (unlisted := sorted(set(examples.labels) - set(session.classes))):
-        log.warning(f"  --classes does not list {listed(unlisted, 5)}; each is taken for one more class")
 
 
 def _starting_point(base: Checkpoint, session: Session, adds: bool, label_sep: str | None) -> Checkpoint:

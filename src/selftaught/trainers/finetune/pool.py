@@ -44,7 +44,8 @@ def read_pool(session: Session, task: Task, examples: Examples, valid: Examples 
     limit = min(limit, max(_affordable_rows(task, rows[:MIN_ROWS], growth), MIN_ROWS))
     offered = count_offered(session, examples)
     if offered > limit:
-        log.info(f"  of {counted(offered, 'unlabelled row')} it uses a random {limit:,}, as more would add little")
+        reason = "as --minutes allows" if growth < 1 else "to keep the run short"
+        log.info(f"  of {counted(offered, 'unlabelled row')} it uses a random {limit:,}, {reason}")
     distinct = {text_hash(task.split_key(row), 0): row for row in rows[:limit]}
     for row in examples.rows + (valid.rows if valid else []):
         distinct.pop(text_hash(task.split_key(row), 0), None)

@@ -6,8 +6,7 @@ import numpy as np
 
 from ...checkpoints.checkpoint import Checkpoint
 from ...console import log
-from ...data.columns import is_id, label_column, match_column
-from ...data.label_sheets import is_sheet
+from ...data.columns import is_id, is_sheet, label_column, match_column
 from ...data.table import Cells, Table, cell_text, listed, name_key, unquoted
 from ...data.tabular.missing import missing_among
 from ...data.tabular.values import Spelling
@@ -23,6 +22,14 @@ MAX_NUMBERED_CLASSES = 20  # so many distinct whole numbers are classes, whateve
 MAX_DISTINCT_SHARE = 0.8  # of labels that are classes
 _GENERIC_LABEL = re.compile(r"(?i)-?\d+|yes|no|y|n|true|false|예|아니오")  # could answer any question
 NEW_TASK_HINT = "To drop what it predicts now and learn only these labels, give --new-task."
+
+
+def unnamed_labels(table: Table) -> str | None:
+    """The second of two columns with no names, as (text, label) pairs have, if it repeats as only classes do."""
+    if table.columns != ["column1", "column2"]:
+        return None
+    cells = [text for text in map(cell_text, table.sample()["column2"]) if text]
+    return "column2" if len(set(cells)) <= len(cells) / 2 and max(map(len, cells), default=0) <= 60 else None
 
 
 def choose_task(session: Session, base: Checkpoint, base_name: str, label: str | None, options: Options) -> str:

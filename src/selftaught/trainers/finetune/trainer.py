@@ -17,7 +17,7 @@ from ...console import log
 from ...data.table import counted, listed
 from ...few_labels.familiarity import Familiarity
 from ...few_labels.probe import LinearProbe
-from ...few_labels.statistics import ClassStatistics
+from ...few_labels.statistics import ClassStatistics, row_codes
 from ...nn import Head, Network
 from ...reports import Figure
 from ...training.loop import Job
@@ -36,6 +36,8 @@ class FineTuner(TaskTrainer):
         checkpoint = self.new_checkpoint(self._network(), record)
         self._set_up(checkpoint)
         record.adds = self.rehearsal is not None
+        if record.adds:
+            self._note_known_rows(record)
         if len(self.data.valid):
             name, score = self._baseline()
             record.baseline = {"baseline": name, f"baseline_{self.task.measure}": score}
@@ -141,6 +143,12 @@ class FineTuner(TaskTrainer):
                 )
         else:
             log.info("The body stays frozen: there are too few labels for tuning it to help")
+
+    def _note_known_rows(self, record: Record) -> None:
+        codes = row_codes(map(self.task.split_key, self.data.examples.take(self.data.valid).rows))
+        if known := int(np.isin(codes, self.base.statistics.get("labelled", [])).sum()):
+            rows = counted(known, "held-out row")
+            record.warnings.append(f"{self.base_name} had learned {rows} already, so the score is too high.")
 
     def _baseline(self) -> tuple[str, float]:
         if self.rehearsal is None:
