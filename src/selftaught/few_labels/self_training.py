@@ -21,6 +21,8 @@ from .views import DenseView, View
 
 CONFIDENCE = 0.8  # the mean top probability, at the start of a round
 ALIGNMENT = 0.7  # 1 would force the expected shares, which few labels give only roughly
+BLIND_ALIGNMENT = 0.4  # with fewer than so many labels, the shares are little but a guess that they are even
+MIN_LABELS_FOR_SHARES = 10
 SHARPENING = 4  # the power that probabilities are raised to
 ANCHOR = 0.5  # the part of the prediction from the labels alone
 LABEL_MASS = 5  # of a labelled row in the graph
@@ -47,12 +49,13 @@ def _tempering(logits: np.ndarray) -> float:
     return math.exp(brentq(excess, -12, 12, xtol=0.01)) if excess(-12) < 0 < excess(12) else 1.0
 
 
-def align(probabilities: np.ndarray, shares: np.ndarray) -> np.ndarray:
+def align(probabilities: np.ndarray, labels: Labels) -> np.ndarray:
     """Rescales each class until its mean probability is near its share: unbalanced Sinkhorn (Chizat et al. 2018)."""
-    class_scales = np.ones_like(shares)
+    strength = ALIGNMENT if labels.num_examples >= MIN_LABELS_FOR_SHARES else BLIND_ALIGNMENT
+    class_scales = np.ones_like(labels.shares)
     for _ in range(10):
         row_scales = 1 / (probabilities @ class_scales + 1e-20)
-        class_scales = (shares / (row_scales @ probabilities / len(probabilities) + 1e-12)) ** ALIGNMENT
+        class_scales = (labels.shares / (row_scales @ probabilities / len(probabilities) + 1e-12)) ** strength
     aligned = probabilities * class_scales
     return aligned / (aligned.sum(1, keepdims=True) + 1e-30)
 
@@ -92,7 +95,7 @@ class Teacher:
 
     def _spread(self, logits: np.ndarray, labels: Labels, schedule: Schedule) -> np.ndarray:
         floor = 1e-7  # so that no power of a probability is subnormal, which is many times slower
-        masses = align(softmax(logits, axis=1).clip(floor), labels.shares)
+        masses = align(softmax(logits, axis=1).clip(floor), labels)
         if schedule.graph:
             masses[labels.rows] = LABEL_MASS * labels.one_hot
             masses = propagate(self.graph, masses, ALPHA)
@@ -101,7 +104,7 @@ class Teacher:
 
 def sharpen(probabilities: np.ndarray, labels: Labels) -> np.ndarray:
     """Pseudo-labels, which for a labelled row are its label."""
-    pseudo_labels = align(probabilities**SHARPENING, labels.shares)
+    pseudo_labels = align(probabilities**SHARPENING, labels)
     pseudo_labels[pseudo_labels < 1e-6] = 0
     pseudo_labels[labels.rows] = labels.one_hot
     return pseudo_labels

@@ -24,6 +24,7 @@ from .sampled_softmax import Candidates, SampledSoftmax, vocabulary_loss
 MLM_PROBABILITY = 0.15  # that a token is chosen to be predicted
 # The 80/10/10 rule: a chosen token becomes [MASK], becomes a random token, or else stays as it is.
 MASK_PROBABILITY, RANDOM_PROBABILITY = 0.8, 0.1
+FULL_WEIGHT_VIEWS = 64  # in a batch, for the contrastive loss
 
 
 @dataclass
@@ -45,7 +46,8 @@ def objective(network: Network, batch: MaskedBatch) -> tuple[Tensor, float]:
         return hidden.sum() * 0, 0
     loss = mlm_loss(network, hidden, batch)
     if batch.views:
-        loss = loss + count * info_nce(pool(hidden, layout, "mean")[: batch.views])
+        weight = min(batch.views / FULL_WEIGHT_VIEWS, 1)  # with few negatives its gradient is noisy, and slows MLM
+        loss = loss + weight * count * info_nce(pool(hidden, layout, "mean")[: batch.views])
     if (batch.nsp_labels != UNPAIRED).any():
         loss = loss + count * nsp_loss(network, hidden, layout, batch.nsp_labels)
     return loss, count

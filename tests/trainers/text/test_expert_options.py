@@ -6,6 +6,7 @@ import torch
 from samples import pairs, texts
 
 import selftaught
+from selftaught.objectives import mlm
 from selftaught.training.loop import Loop
 
 KINDS = ["bert", "gpt", "elmo", "translator"]
@@ -119,9 +120,11 @@ def test_the_plan_allows_for_the_batch_size():
     assert large["epochs"] == pytest.approx(8 * small["epochs"])
 
 
-def test_a_batch_too_small_for_the_contrastive_loss_is_announced(capsys):
-    train("bert", width=16, batch_size=8)
-    assert "The contrastive loss is left out" in capsys.readouterr().err
+def test_a_small_batch_keeps_the_contrastive_loss(monkeypatch):
+    views = []
+    monkeypatch.setattr(mlm, "info_nce", lambda vectors: views.append(len(vectors)) or vectors.sum() * 0)
+    selftaught.train("bert", texts(100), steps=2, batch_size=8)
+    assert len(views) == 2 and 8 <= max(views) <= 16
 
 
 def test_resuming_refuses_a_change_to_any_of_them(tmp_path, monkeypatch):

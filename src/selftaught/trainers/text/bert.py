@@ -31,7 +31,6 @@ from .recipes import Recipe, heads_for, initialise_blocks, token_flops
 
 WINDOW, MAX_ADAPTED_WINDOW = 128, 256
 VIEW_RATE = 0.9  # the share of passages that the fast recipe cuts into two views for the contrastive loss
-MIN_CONTRASTIVE_BATCH = 32  # with fewer negatives, the contrastive loss is noise that slows MLM
 MAX_SHALLOW_LAYERS = 6
 VALID_TOKENS = 8000  # of the held-out text, so that the checks along the way cost a few percent at most
 
@@ -141,26 +140,14 @@ class BertTrainer(TextTrainer[TransformerConfig]):
         if self.fast:
             head.norm.weight.data *= 0.5
 
-    def _view_rate(self, batch_size: int) -> float:
-        if not self.fast or self.options.nsp:
-            return 0
-        if batch_size >= MIN_CONTRASTIVE_BATCH:
-            return VIEW_RATE
-        if self.options.batch_size:
-            log.warning(
-                f"The contrastive loss is left out: it needs a --batch-size of {MIN_CONTRASTIVE_BATCH} or more."
-            )
-        return 0
-
     def job(self, checkpoint: Checkpoint) -> Job:
         corpus = self.corpus
         spans_per_sequence = 1 + corpus.continued.mean() if self.options.nsp else 1
         sequence_tokens = len(corpus.tokens) / len(corpus) * spans_per_sequence + 2
         sampler = self.batch_sampler(len(corpus), self.plan.step_tokens / sequence_tokens)
         softmax = self.sampled_softmax(corpus.log_frequencies())
-        collator = mlm.Collator(
-            checkpoint, corpus, self.recipe.targets_per_token, self._view_rate(sampler.per_step), softmax
-        )
+        view_rate = VIEW_RATE if self.fast and not self.options.nsp else 0
+        collator = mlm.Collator(checkpoint, corpus, self.recipe.targets_per_token, view_rate, softmax)
 
         def collate(spans: np.ndarray, step: int) -> list[mlm.MaskedBatch]:
             return collator.batches(spans, self.session.pass_tokens, [self.session.seed, step])
