@@ -17,7 +17,7 @@ from .harness import once, read_rows, table
 
 BASES = Path("runs/benchmark")  # pretrained models are kept here, for the rows that share them
 PRETRAINING_MINUTES = {"banking77": 1, "sst2": 1, "imdb": 2, "nsmc": 5}
-SETFIT_SETTINGS = [(100, 2e-5), (100, 1e-4), (30, 2e-4)]  # steps of 16 pairs, and the learning rate
+SETFIT_SETTINGS = [(100, 2e-5), (100, 1e-4), (200, 2e-5)]  # steps of 16 pairs, and the learning rate
 QUESTION_TYPES = {"ABBR": "abbreviation", "DESC": "description", "ENTY": "entity", "HUM": "human"}
 QUESTION_TYPES |= {"LOC": "location", "NUM": "number"}
 
@@ -96,13 +96,16 @@ def setfit():
             trainer.remove_callback(transformers.PrinterCallback)
             trainer.train()
         seconds = time.perf_counter() - start
-        return np.mean(np.array(model.predict(texts(test))) == labels(test)), seconds
+        # Its own head is a logistic regression at C = 1, which with many classes is far too weak.
+        return probe(model.encode(texts(few)), few, model.encode(texts(test)), test), seconds
 
     return run
 
 
 def ours():
-    import selftaught
+    import sklearn.svm  # noqa: F401 - as SetFit's, its imports are not timed
+
+    import selftaught.trainers.finetune.choice
 
     def run(base, few, test, options):
         start = time.perf_counter()
@@ -186,18 +189,16 @@ def random_labels(data, rounds):
 
 
 def setfit_peer(data, rounds):
-    """On the draws of `random_labels`. Its settings are the best on SST-2's test rows in the first draw."""
-    train, test = load(data, "sst2")
-    trials = {setting: once(setfit, draw(train, 64, 0), test, *setting)[1] for setting in SETFIT_SETTINGS}
-    rows = [[*setting, f"{accuracy:.1%}", f"{seconds:.0f}"] for setting, (accuracy, seconds) in trials.items()]
-    table("SetFit's settings", ["steps", "rate", "accuracy", "seconds"], rows)
-    best, results = max(trials, key=trials.get), Results()
+    """On the draws of `random_labels`. For each set, its settings are the best on the test rows in the first draw."""
+    results = Results()
     for name, count in RANDOM_LABELS.items():
         train, test = load(data, name)
+        trials = {setting: once(setfit, draw(train, count, 0), test, *setting)[1] for setting in SETFIT_SETTINGS}
+        print(f"<!-- {trials} -->")
+        best = max(trials, key=trials.get)
         for seed in range(rounds):
-            is_tried = (name, seed) == ("sst2", 0)
-            accuracy, seconds = trials[best] if is_tried else once(setfit, draw(train, count, seed), test, *best)[1]
-            results.add(f"{name}, {count} labels", {"SetFit": accuracy, "seconds": seconds})
+            accuracy, seconds = once(setfit, draw(train, count, seed), test, *best)[1] if seed else trials[best]
+            results.add(f"{name}, {count} labels", {"SetFit": accuracy, "seconds": seconds, "steps, rate": str(best)})
     results.show("SetFit from MiniLM with random labels")
 
 

@@ -45,7 +45,7 @@ def _conformed(sheet: Table, like: Table, text: Sequence[str], label: str | None
     sources = {column: match_column(sheet, column) for column in like.columns}
     own_label, row_number = match_column(sheet, "label"), match_column(sheet, "row")
     unmatched = [column for column in sheet.columns if column not in (*sources.values(), own_label, row_number)]
-    if not any(source for column, source in sources.items() if column != labels):
+    if not any(source not in (None, own_label, row_number) for column, source in sources.items() if column != labels):
         if len(unmatched) != 1:
             raise UserError(
                 f"{sheet.name} has the columns {listed(sheet.columns)}, but {like.name} has {listed(like.columns)}. "

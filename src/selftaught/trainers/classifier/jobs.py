@@ -120,7 +120,8 @@ class ContrastiveTuning(Tuning):
         steps_per_epoch = len(labels.rows) / self.batch_size
         max_epochs = MAX_TEXT_EPOCHS if self.problem.task.checkpoint.reads_text else MAX_ARRAY_EPOCHS
         cheap = min(CHEAP_FLOPS / self.step_flops, max_epochs * steps_per_epoch, MAX_CHEAP_STEPS)
-        default = round(max(CONTRASTIVE_STEPS, CONTRASTIVE_EPOCHS * steps_per_epoch, cheap))
+        fewest = CONTRASTIVE_STEPS * len(labels.rows) / len(self.problem.labels.rows)  # a fold has as many epochs
+        default = round(max(fewest, CONTRASTIVE_EPOCHS * steps_per_epoch, cheap))
         return self.session.budget.total_steps(math.ceil(steps_per_epoch)) or default
 
     def job(self, network: Network, labels: Labels) -> Job:

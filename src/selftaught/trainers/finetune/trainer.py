@@ -1,4 +1,4 @@
-"""`finetune`: one path from any pretrained model and labelled rows to any task.
+"""Plain fine-tuning: one path from any pretrained model and labelled rows to any task.
 
 The head starts as a linear probe on the frozen features, as in LP-FT (Kumar et al. 2022). The body is then tuned, and
 is kept only if held-out rows favour it. Where labels are few, the head is finally fitted again on all of them.
