@@ -92,3 +92,9 @@ def test_a_teacher_that_trusts_only_its_words_still_has_a_graph():
     views = [DenseView(blobs(classes)), WordView(sparse.csr_array(np.eye(2, dtype=np.float32)[classes]))]
     teacher = Teacher(views, np.array([0.001, 2], np.float32))
     assert np.mean(teacher.predict(Labels.of(classes[:4], 2, np.arange(4)), SCHEDULES[0]).argmax(1) == classes) > 0.9
+
+
+@pytest.mark.parametrize("declared", [True, False])
+def test_a_fold_knows_the_name_of_a_class_without_rows_only_if_it_was_declared(declared):
+    labels = Labels.of(np.array([0, 0, 1, 0, 1]), 2, np.arange(3), declared)  # three examples, then two names
+    assert labels.without(np.array([2])).counts.tolist() == [3, int(declared)]

@@ -1,7 +1,7 @@
 """The labels that a fit may use, what they say of the classes' shares, and folds of them."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -42,18 +42,22 @@ class Labels:
     num_classes: int
     num_examples: int
     originals: np.ndarray  # of those rows: the first row that has the same input
+    declared: bool = True  # the classes were listed, and are not known only from the examples
 
     @classmethod
-    def of(cls, classes: np.ndarray, num_classes: int, codes: np.ndarray) -> Self:
+    def of(cls, classes: np.ndarray, num_classes: int, codes: np.ndarray, declared: bool = True) -> Self:
         """`codes` has a hash for each example. Any further `classes` are those of names."""
         _, first_rows, groups = np.unique(codes, return_index=True, return_inverse=True)
         rows = np.arange(len(classes))
-        return cls(rows, classes, num_classes, len(codes), np.append(first_rows[groups], rows[len(codes) :]))
+        originals = np.append(first_rows[groups], rows[len(codes) :])
+        return cls(rows, classes, num_classes, len(codes), originals, declared)
 
     def without(self, rows: np.ndarray) -> Labels:
-        """Nor their copies, if they are originals."""
+        """Nor their copies, nor a name that only they gave away: new rows too may be of classes not yet met."""
         kept = ~np.isin(self.originals, rows)
-        return Labels(self.rows[kept], self.classes[kept], self.num_classes, self.num_examples, self.originals[kept])
+        if not self.declared:
+            kept &= np.isin(self.classes, self.classes[kept & (self.rows < self.num_examples)])
+        return replace(self, rows=self.rows[kept], classes=self.classes[kept], originals=self.originals[kept])
 
     def without_names(self) -> Labels:
         return self.without(self.rows[self.rows >= self.num_examples])
@@ -66,7 +70,8 @@ class Labels:
     @cached_property
     def is_learnable(self) -> np.ndarray:
         """(rows,) False where a class has only this row or its copies, which cannot be got right out of fold"""
-        distinct_counts = np.bincount(self.classes[self.originals == self.rows], minlength=self.num_classes)
+        known = self if self.declared else self.without_names()
+        distinct_counts = np.bincount(known.classes[known.originals == known.rows], minlength=self.num_classes)
         return distinct_counts[self.classes] > 1
 
     @cached_property

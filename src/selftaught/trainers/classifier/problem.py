@@ -38,7 +38,7 @@ class Problem:
         names, named_classes = self._names()
         classes = np.concatenate([self.truth, np.array(named_classes, int)])
         codes = row_codes(map(task.split_key, self.examples.rows))
-        self.labels = Labels.of(classes, len(task.classes()), codes)
+        self.labels = Labels.of(classes, len(task.classes()), codes, declared=bool(session.classes))
         self._check_classes()
         self.rows: list[Row] = [*self.examples.rows, *names, *data.pool]
         self.pool = np.arange(len(classes), len(self.rows))

@@ -133,6 +133,8 @@ class FewLabelTrainer(TaskTrainer):
         rare = [name for name, count in zip(self.task.classes(), counts, strict=True) if count < 2]
         if rare and len(self.problem.truth):
             log.info(f"More labels would help most for {listed(rare, 5)}, with one row or none")
+        if len(rare) > len(self.problem.truth) / 20 and not self.session.classes:
+            log.info("So many rare classes suggest that others have no row yet. --classes can list them all.")
 
     def _score(self, fit: Fit, probe: LinearProbe) -> tuple[Scores | None, list[Figure]]:
         """On the rows of --valid, or else out of fold."""
