@@ -137,6 +137,8 @@ class Results:
         def cell(column, figures):
             if not figures or isinstance(figures[0], str):
                 return ", ".join(dict.fromkeys(figures))
+            if np.isnan(figures).all():
+                return ""
             return format(np.mean(figures), ",.0f" if column.endswith(("seconds", "MB")) else ".1%")
 
         columns = list(dict.fromkeys(column for cells in self.cells.values() for column in cells))

@@ -40,11 +40,6 @@ class ClassStatistics:
     def to_tensors(self) -> dict[str, Tensor]:
         return {name: torch.tensor(array, dtype=torch.float32) for name, array in vars(self).items()}
 
-    @property
-    def class_means(self) -> np.ndarray:
-        """Of the classes that have rows."""
-        return self.means[self.counts > 0]
-
     def merge(self, new: ClassStatistics) -> ClassStatistics:
         """Of the rows of both. The `new` ones may have more classes."""
         added = len(new.counts) - len(self.counts)

@@ -12,8 +12,7 @@ from ..data.names import column_list
 from ..data.reading import read
 from ..data.table import Cells, ReadOptions, Table, counted
 from ..errors import UserError
-from ..few_labels.familiarity import Familiarity, nearest_distances, signs
-from ..few_labels.statistics import ClassStatistics
+from ..few_labels.familiarity import Familiarity
 from ..options import Columns, Data, ReadKeywords, documented
 from ..training.record import Scores
 from .encoder import Encoder
@@ -195,9 +194,8 @@ class Predictor(Encoder):
             if familiarity and task.head:
                 vectors = self._read(inputs)
                 outputs = task.decode(self.head_logits(task.head, vectors).numpy(), inputs, chunk)
-                means = ClassStatistics.from_tensors(self.checkpoint.statistics).class_means
-                distances = nearest_distances(head_features(self._network.heads[task.head], vectors), means)
-                unfamiliar = familiarity.is_unfamiliar(signs(distances, outputs)).tolist()
+                features = head_features(self._network.heads[task.head], vectors)
+                unfamiliar = familiarity.is_unfamiliar(features, outputs).tolist()
                 return task.clear_blank_rows(columns(outputs) | {"unfamiliar": unfamiliar}, chunk)
             logits = self._logits(task.head, inputs) if task.head else self._read(inputs)
             return task.clear_blank_rows(columns(task.decode(logits, inputs, chunk)), chunk)

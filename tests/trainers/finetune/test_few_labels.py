@@ -165,6 +165,13 @@ def test_unfamiliar_rows_are_marked_and_few_others(topics):
     assert loaded.predict_details(["", "kettle"])["unfamiliar"][0] is None
 
 
+def test_a_class_that_is_added_becomes_familiar(topics):
+    reviews = texts(40)
+    added = selftaught.finetune(topics, [{"text": text, "label": "review"} for text in reviews[:20]])
+    before, after = (np.mean(model.predict_details(reviews[20:])["unfamiliar"]) for model in (topics, added))
+    assert after < before - 0.3
+
+
 def test_the_runners_up(topics):
     probabilities, details = topics.predict_proba(TEST), topics.predict_details(TEST, top=9)
     ranked = [[topics.labels[index] for index in row] for row in np.argsort(-probabilities)]

@@ -6,8 +6,8 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-from scipy import sparse
 
+from ...few_labels.familiarity import MAX_PROTOTYPES, prototypes
 from ...few_labels.labels import Labels
 from ...few_labels.probe import DEFAULT_C, LinearProbe, fit_balanced_probe
 from ...few_labels.self_training import Schedule, sharpen
@@ -59,20 +59,12 @@ class Fit:
     probe: LinearProbe
     features: np.ndarray  # (rows, width) of rows that describe the classes
     classes: np.ndarray  # (rows,)
+    pooled: bool = False  # most of those classes are pseudo-labels
 
     @cached_property
-    def members(self) -> sparse.csr_array:
-        """(rows, classes)"""
-        rows = np.arange(len(self.classes))
-        return sparse.csr_array(
-            (np.ones(len(rows), np.float32), (rows, self.classes)), (len(rows), len(self.probe.bias))
-        )
-
-    @property
-    def means(self) -> np.ndarray:
-        """Of the classes that have rows."""
-        counts = self.members.sum(0)
-        return (self.members.T @ self.features)[counts > 0] / counts[counts > 0, None]
+    def prototypes(self) -> np.ndarray:
+        """A pool gives only means, since a cluster of its own may be of a class that is missing."""
+        return prototypes(self.features, self.classes, 1 if self.pooled else MAX_PROTOTYPES)
 
 
 class Learner:
@@ -127,7 +119,7 @@ class Learner:
             return Fit(None, fit_balanced_probe(features, labels.one_hot, method.C), features, labels.classes)
         rows, pseudo_labels = self._pseudo_labels(method.schedule, labels)
         probe = self._pool_probe(labels, rows, pseudo_labels)
-        return Fit(None, probe, frozen[rows], pseudo_labels[rows].argmax(1))
+        return Fit(None, probe, frozen[rows], pseudo_labels[rows].argmax(1), pooled=True)
 
     def _pseudo_labels(self, schedule: Schedule, labels: Labels) -> tuple[np.ndarray, np.ndarray]:
         """The rows to learn from, the labelled ones first, and the (all rows, classes) targets."""

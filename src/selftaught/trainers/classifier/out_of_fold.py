@@ -31,7 +31,7 @@ class OutOfFold:
     labels: Labels
     rows: np.ndarray  # fold after fold, so that fewer folds give the first of these
     logits: np.ndarray  # (rows, classes)
-    distances: np.ndarray | None = None  # (rows,) to the nearest class's mean
+    distances: np.ndarray | None = None  # (rows,) to the nearest prototype
 
     @property
     def truth(self) -> np.ndarray:

@@ -116,7 +116,7 @@ class Selector:
                 fit = self.learner.fit(method, held_out)
                 features = self.learner.features(fit, held_out)
                 logits.append(fit.probe(features))
-                distances.append(nearest_distances(features, fit.means))
+                distances.append(nearest_distances(features, fit.prototypes))
                 rows = np.concatenate(tested[:number])
                 out_of_fold = OutOfFold(self.problem.labels, rows, np.concatenate(logits), np.concatenate(distances))
                 choice = Choice(method, self.session.group.broadcast(out_of_fold))

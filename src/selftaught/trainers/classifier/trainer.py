@@ -7,7 +7,6 @@ probabilities; the method is then fitted to every label.
 import copy
 
 import numpy as np
-from scipy import sparse
 from scipy.special import softmax
 from torch import Tensor
 
@@ -26,6 +25,7 @@ from ...training.loop import Job
 from ...training.record import Record, Scores
 from ..finetune.base import TaskTrainer
 from ..finetune.labelled import BASELINE_SECONDS, BASELINE_SHARE
+from ..finetune.rehearsal import class_groups
 from .methods import NOTHING, Fit, Learner, Method
 from .out_of_fold import Calibration
 from .problem import Problem
@@ -107,7 +107,7 @@ class FewLabelTrainer(TaskTrainer):
             log.info(f"Chose {method.title}, by the steadier Brier score (less is better); a near tie goes to tuning")
 
     def _statistics(self, fit: Fit) -> dict[str, Tensor]:
-        groups = sparse.hstack([sparse.csr_array((len(fit.classes), 1)), fit.members], "csr", np.float32)
+        groups = class_groups(self.task, fit.classes)
         return ClassStatistics.estimate(fit.features, groups, np.append(0, self.labels.counts)).to_tensors()
 
     def _familiarity(self, fit: Fit, probe: LinearProbe) -> dict[str, Tensor]:
@@ -115,7 +115,7 @@ class FewLabelTrainer(TaskTrainer):
 
         def signs_of(rows: np.ndarray) -> np.ndarray:
             features = self.learner.features(fit, rows)
-            return signs(nearest_distances(features, fit.means), softmax(probe(features), axis=1))
+            return signs(nearest_distances(features, fit.prototypes), softmax(probe(features), axis=1))
 
         method, out_of_fold = self.choice.method, self.choice.out_of_fold
         held_out = learned = None
@@ -125,7 +125,7 @@ class FewLabelTrainer(TaskTrainer):
             learned = signs_of(self.problem.pool)
         if out_of_fold and out_of_fold.distances is not None and not method.distils:
             held_out = signs(out_of_fold.distances, out_of_fold.probabilities)
-        familiarity = Familiarity.calibrate(self.labels.num_classes, held_out, learned)
+        familiarity = Familiarity.calibrate(fit.prototypes, self.labels.num_classes, held_out, learned)
         return familiarity.to_tensors() if familiarity else {}
 
     def _note_rare_classes(self) -> None:

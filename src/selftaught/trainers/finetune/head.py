@@ -6,7 +6,7 @@ import numpy as np
 from torch import Tensor
 
 from ...data.splitting import hold_out
-from ...few_labels.familiarity import Familiarity, nearest_distances, signs
+from ...few_labels.familiarity import Familiarity, nearest_distances, prototypes, signs
 from ...few_labels.probe import DEFAULT_C, LinearProbe, Sample, fit_probe, select_C, stratified_folds
 from ...few_labels.statistics import ClassStatistics
 from ...nn import Head
@@ -19,7 +19,7 @@ from .rehearsal import Rehearsal, class_groups
 
 MAX_PROBE_BYTES = 1 << 29  # of features
 MIN_PROBE_SECONDS = 2
-MIN_STATISTICS_ROWS = 16  # of each class
+MIN_STATISTICS_ROWS = 32  # of each class
 MAX_STATISTICS_ROWS = 4000  # in all
 
 
@@ -64,18 +64,23 @@ class HeadFitter:
         return logits * scale
 
     def familiarity(self, plan: Plan, valid: Sample, probabilities: np.ndarray) -> dict[str, Tensor]:
-        """Calibrated on the held-out rows, with means that they had no part in."""
-        means = self.statistics(plan, None, self.data.train).class_means
-        familiarity = Familiarity.calibrate(
-            self.outputs, signs(nearest_distances(valid.features, means), probabilities)
-        )
+        """Calibrated on the held-out rows, with prototypes that they had no part in."""
+        sample = self.describing_sample(plan, self.data.train)
+        found = prototypes(sample.features, sample.targets)
+        held_out = signs(nearest_distances(valid.features, found), probabilities)
+        familiarity = Familiarity.calibrate(found, self.outputs, held_out)
         return familiarity.to_tensors() if familiarity else {}
 
-    def statistics(
-        self, plan: Plan, earlier: ClassStatistics | None, among: np.ndarray | None = None
-    ) -> ClassStatistics:
-        """Of the rows that are cached and, time allowing, enough more to describe every class."""
-        rows = np.random.default_rng(0).permutation(len(self.data.examples) if among is None else among)
+    def statistics(self, plan: Plan, earlier: ClassStatistics | None) -> ClassStatistics:
+        """For later rehearsal."""
+        sample = self.describing_sample(plan, np.arange(len(self.data.examples)))
+        counts = class_groups(self.task, self.features.targets).sum(0)
+        statistics = ClassStatistics.estimate(sample.features, class_groups(self.task, sample.targets), counts)
+        return earlier.merge(statistics) if earlier else statistics
+
+    def describing_sample(self, plan: Plan, rows: np.ndarray) -> Sample:
+        """Those of the rows that are cached and, time allowing, enough more to describe every class."""
+        rows = np.random.default_rng(0).permutation(rows)
         is_cached = np.isin(rows, list(self.features.by_row))
         rows = np.concatenate([rows[is_cached], rows[~is_cached]])
         strata = self._strata(rows)
@@ -83,10 +88,7 @@ class HeadFitter:
         ranks[np.argsort(strata, kind="stable")] = Layout(np.bincount(strata)).positions
         min_rows = MIN_STATISTICS_ROWS if plan.share == 1 or not is_cached.any() else 0
         wanted = (np.arange(len(rows)) < is_cached.sum()) | (ranks < min_rows)
-        sample = self.features.sample(rows[wanted][np.argsort(ranks[wanted], kind="stable")[:MAX_STATISTICS_ROWS]])
-        counts = class_groups(self.task, self.features.targets).sum(0)
-        statistics = ClassStatistics.estimate(sample.features, class_groups(self.task, sample.targets), counts)
-        return earlier.merge(statistics) if earlier else statistics
+        return self.features.sample(rows[wanted][np.argsort(ranks[wanted], kind="stable")[:MAX_STATISTICS_ROWS]])
 
     def _strata(self, rows: np.ndarray) -> np.ndarray:
         return np.unique(list(map(repr, self.task.strata(self.data.examples.take(rows)))), return_inverse=True)[1]

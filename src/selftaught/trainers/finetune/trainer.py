@@ -84,8 +84,9 @@ class FineTuner(TaskTrainer):
             checkpoint.statistics |= self.fitter.statistics(plan, earlier).to_tensors()
         if self.task.settings.task == "classify" and checkpoint.statistics:
             checkpoint.statistics |= self.labelled_rows()
-            if earlier and (familiarity := Familiarity.from_tensors(self.base.statistics)):
-                checkpoint.statistics |= familiarity.to_tensors()
+            if self.fitter and earlier and (familiarity := Familiarity.from_tensors(self.base.statistics)):
+                added = self.fitter.describing_sample(plan, np.arange(len(self.data.examples)))
+                checkpoint.statistics |= familiarity.knowing(added.features, added.targets).to_tensors()
         return scores, figures
 
     def _network(self) -> Network:
