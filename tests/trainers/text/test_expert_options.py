@@ -36,7 +36,8 @@ def dropouts(network):
 
 
 def sequences(job):
-    return sum(len(batch.inputs.layout) for batch in job.batches(0))
+    """The two views of a passage count as one."""
+    return sum(len(batch.inputs.layout) - getattr(batch, "views", 0) // 2 for batch in job.batches(0))
 
 
 @pytest.mark.parametrize("recipe", ["fast", "paper"])
