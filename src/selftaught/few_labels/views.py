@@ -94,8 +94,9 @@ def stack(views: Sequence[View], labels: Labels, folds: list[np.ndarray]) -> tup
     logits = np.empty((len(views), len(truth), labels.num_classes), np.float32)
     for held_out in folds:
         with_copies = np.flatnonzero(np.isin(labels.originals, held_out))
+        train = labels.without(held_out)
         for index, view in enumerate(views):
-            logits[index, with_copies] = view.from_labels(labels.without(held_out))[with_copies]
+            logits[index, with_copies] = view.from_labels(train)[with_copies]
     tested = np.concatenate(folds)
     learnable = tested[labels.is_learnable[tested]]
 

@@ -123,7 +123,8 @@ def to_recheck(
     indices = np.flatnonzero(np.array(list(map(bool, every_label))) & ~task.is_blank(every_row))
     rows = [every_row[index] for index in indices]
     names, truth = np.unique([every_label[index] for index in indices], return_inverse=True)
-    if len(set(row_codes(map(task.split_key, rows)))) < MIN_RECHECKED or not 2 <= len(names) <= 0.8 * len(rows):
+    codes = row_codes(map(task.split_key, rows))
+    if len(set(codes)) < MIN_RECHECKED or not 2 <= len(names) <= 0.8 * len(rows):
         raise UserError(
             f"{table.name} has {counted(len(names), 'label')} in {counted(len(rows), 'row')}. "
             f"--recheck needs two classes or more that repeat, and {MIN_RECHECKED} distinct rows."
@@ -133,7 +134,7 @@ def to_recheck(
         raise UserError(
             f"With {len(names):,} classes, --recheck takes at most {most:,} rows. Give it a part at a time."
         )
-    probabilities = _out_of_fold(model, rows, truth, names.tolist(), seed)
+    probabilities = _out_of_fold(model, rows, codes, truth, names.tolist(), seed)
     own = probabilities[np.arange(len(truth)), truth]
     order = np.argsort(own, kind="stable")[:count]
     spellings = {label_key(name): cell for name, cell in zip(table.column(column), _cells(table, column), strict=True)}
@@ -149,10 +150,11 @@ def _cells(table: Table, column: str) -> list[object]:
     return [cell for cells in table.batches() for cell in cells[column]]
 
 
-def _out_of_fold(model: Encoder, rows: list[Row], truth: np.ndarray, names: list[str], seed: int) -> np.ndarray:
+def _out_of_fold(
+    model: Encoder, rows: list[Row], codes: np.ndarray, truth: np.ndarray, names: list[str], seed: int
+) -> np.ndarray:
     """(rows, classes) probabilities"""
     checkpoint = model.checkpoint
-    codes = row_codes(map(Classify(checkpoint).split_key, rows))
     classes = truth.tolist()
     if checkpoint.reads_text and len(rows[0]) == 1:
         named = {index: text for index, name in enumerate(names) if (text := name_as_text(name))}

@@ -187,6 +187,10 @@ class Distillation(Tuning):
         return min(max(FOLD_STEPS, self._steps_per_epoch // 2), self._full_steps)
 
     @property
+    def shortens_folds(self) -> bool:
+        return self._fold_steps < self._full_steps
+
+    @property
     def is_worthwhile(self) -> bool:
         """Not for a network so large that it would get only a few steps."""
         return DISTILLATION_FLOPS / self.step_flops >= MIN_DISTILLATION_STEPS or self._full_steps >= FOLD_STEPS

@@ -139,10 +139,10 @@ class FewLabelTrainer(TaskTrainer):
     def _score(self, fit: Fit, probe: LinearProbe) -> tuple[Scores | None, list[Figure]]:
         """On the rows of --valid, or else out of fold."""
         problem, out_of_fold = self.problem, self.choice.out_of_fold
-        train = np.arange(len(problem.truth)) if len(problem.truth) > 1 else problem.labels.rows
         if len(problem.valid):
             examples = self.data.examples.take(self.data.valid)
             outputs = softmax(probe(self.learner.features(fit, problem.valid)), axis=1)
+            train = np.arange(len(problem.truth)) if len(problem.truth) > 1 else problem.labels.rows
             splits = [(train, problem.valid)]
             scores: Scores = {}
         elif out_of_fold:
@@ -150,9 +150,7 @@ class FewLabelTrainer(TaskTrainer):
             folds = [rows for rows in problem.folds if rows[0] in out_of_fold.rows]
             splits = [(problem.labels.without(rows).without_names().rows, rows) for rows in folds]
             scores = {"folds": len(splits)}
-            method = self.choice.method
-            fold_steps = self.learner.distillation.steps(self.learner.labels(method, problem.folds[0]))
-            if method.distils and fold_steps < self.learner.distillation.steps(self.labels):
+            if self.choice.method.distils and self.learner.distillation.shortens_folds:
                 scores["shorter_runs"] = True
         else:
             return None, []
